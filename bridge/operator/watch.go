@@ -1,0 +1,140 @@
+package operator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+)
+
+const (
+	probeEvery     = 2 * time.Second
+	probeWhileDown = 250 * time.Millisecond
+	probeTimeout   = 2500 * time.Millisecond
+	slowProbes     = 3 // a busy agent answers late, so one timeout is not an outage
+)
+
+// Info is what the agent says of itself.
+type Info struct {
+	Schema       int
+	Label        string
+	Model        string
+	Models       []string // the default comes first
+	Capabilities map[string]json.RawMessage
+}
+
+// Has reports whether the agent has a capability. A nil Info has none.
+func (i *Info) Has(capability string) bool {
+	if i == nil {
+		return false
+	}
+	value := i.Capabilities[capability]
+	return len(value) > 0 && (value[0] == 't' || value[0] == '{')
+}
+
+// Info returns the agent's latest description, or nil if it has never answered.
+func (c *Client) Info() *Info { return c.info.Load() }
+
+// Up reports whether the agent is answering.
+func (c *Client) Up() bool { return c.Ready() == nil }
+
+// Ready says why the agent counts as down.
+func (c *Client) Ready() error {
+	if problem := c.problem.Load(); problem != nil {
+		return *problem
+	}
+	return nil
+}
+
+// Label returns the agent's own name, if it has told us one.
+func (c *Client) Label() string {
+	if info := c.Info(); info != nil && info.Label != "" {
+		return info.Label
+	}
+	if at := c.address.Load(); at != nil {
+		return at.label
+	}
+	return ""
+}
+
+// Watch keeps Info and Ready current until ctx ends.
+func (c *Client) Watch(ctx context.Context) {
+	timeouts := 0
+	for {
+		err := c.probe(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if timeouts++; !errors.Is(err, context.DeadlineExceeded) {
+			timeouts = 0
+		}
+		if timeouts == 0 || timeouts >= slowProbes {
+			c.report(err)
+		}
+		c.idle.expire(maxIdle)
+
+		pause := probeEvery
+		if err != nil {
+			pause = probeWhileDown
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c *Client) probe(ctx context.Context) error {
+	if !c.Up() {
+		if _, err := c.relocate(); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var info Info
+	err := c.Call(ctx, http.MethodGet, "/v1/info", nil, &info)
+	if refused, ok := errors.AsType[*StatusError](err); ok {
+		switch refused.Status {
+		case http.StatusUnauthorized:
+			return fmt.Errorf("%w (check TTY_AGENT_KEY)", err)
+		case http.StatusNotFound:
+			return fmt.Errorf("%w (TTY_AGENT_URL needs the base path, usually /gui)", err)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if info.Schema != 1 {
+		return fmt.Errorf("the agent speaks wire schema %d, and ttygate speaks 1", info.Schema)
+	}
+	if i := slices.Index(info.Models, info.Model); i > 0 {
+		info.Models = slices.Insert(slices.Delete(info.Models, i, i+1), 0, info.Model)
+	} else if i < 0 && info.Model != "" {
+		info.Models = slices.Insert(info.Models, 0, info.Model)
+	}
+	c.info.Store(&info)
+	return nil
+}
+
+// report records a probe's outcome, and logs it if it is news.
+func (c *Client) report(err error) {
+	before := c.Ready()
+	if err == nil {
+		c.config.Metrics.AgentUp.Set(1)
+		c.problem.Store(nil)
+		if before != nil {
+			c.config.Log.Info().Msg("agent is up")
+		}
+		return
+	}
+	c.config.Metrics.AgentUp.Set(0)
+	c.problem.Store(&err)
+	if before == nil || fmt.Sprintf("%.40s", before) != fmt.Sprintf("%.40s", err) { // the rest may hold a changing port
+		c.config.Log.Warn().Err(err).Msg("agent is down")
+	}
+}
