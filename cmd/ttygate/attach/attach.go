@@ -1,0 +1,77 @@
+// Package attach is the terminal client: a prompt with streaming output on a
+// terminal, and one turn for each line from a pipe.
+package attach
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+)
+
+// Config is what the environment says about the gateway.
+type Config struct {
+	Token      string   // a token or a ticket; may be empty
+	DefaultURL string   // the socket of a gateway on this machine
+	LocalCAs   []string // PEM files to trust besides the system's roots, if they exist
+}
+
+const usage = `Usage: ttygate attach [flags] [URL]
+
+Talks to the agent behind a gateway, with the token or ticket in TTY_TOKEN.
+URL is host:port, an https:// or wss:// address, or the console's link.
+The default is %s.
+
+  -conversation ID   join this conversation instead of starting a new one
+  -image FILE        send a png, jpeg, gif or webp with the first turn; up to 4
+  -ca FILE           also trust the certificates in this PEM file
+
+On a terminal, Enter sends, or steers a running turn. Ctrl-C cancels the turn
+and Ctrl-D leaves. From a pipe, each line is a turn, only the replies go to
+standard output, and the exit status is 1 if a turn fails.
+`
+
+// Run attaches to a conversation until the user leaves, the input ends or ctx
+// is done. args are those after "attach". It handles SIGINT itself.
+func Run(ctx context.Context, args []string, cfg Config) error {
+	_, err := parseArgs(args)
+	if errors.Is(err, flag.ErrHelp) {
+		_, err = fmt.Fprintf(os.Stdout, usage, cfg.DefaultURL)
+		return err
+	}
+	if err != nil {
+		return fmt.Errorf("%w; see ttygate attach -h", err)
+	}
+	return errors.ErrUnsupported
+}
+
+type options struct {
+	url, conversation, ca string
+	images                []string
+}
+
+// parseArgs takes flags on either side of the URL.
+func parseArgs(args []string) (options, error) {
+	var opts options
+	flags := flag.NewFlagSet("attach", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.StringVar(&opts.conversation, "conversation", "", "")
+	flags.StringVar(&opts.ca, "ca", "", "")
+	flags.Func("image", "", func(path string) error {
+		opts.images = append(opts.images, path)
+		return nil
+	})
+	if err := flags.Parse(args); err != nil || flags.NArg() == 0 {
+		return opts, err
+	}
+	opts.url = flags.Arg(0)
+	if err := flags.Parse(flags.Args()[1:]); err != nil {
+		return opts, err
+	}
+	if flags.NArg() > 0 {
+		return opts, errors.New("attach takes one URL at most, and reads what to say from standard input")
+	}
+	return opts, nil
+}
