@@ -1,0 +1,170 @@
+package schedule
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+const (
+	maxDeliveryBytes = 1 << 20
+	// Sockets that have just been silent for 5 s get only this long for what was posted meanwhile.
+	secondChance = time.Second
+	// New sockets restart a delivery, but cannot put off a message's outcome for longer than this.
+	maxUndecided = 5 * time.Second
+)
+
+// An arrival is a message that has no outcome yet. Service.mu guards it until done is closed.
+type arrival struct {
+	seq      uint64
+	since    time.Time
+	optional bool // dropped unless a socket takes it
+	forward  bool // goes to the fallback unless a socket takes it
+
+	missed       bool      // no socket took it, so it waits for the fallback
+	failingSince time.Time // when the first failed attempt to forward it began
+
+	sockets int
+	outcome string
+	done    chan struct{} // nil if no caller waits
+}
+
+func (a *arrival) awaited() bool { return a.done != nil }
+
+// arrivalLocked returns where a message is among its conversation's arrivals.
+func (s *Service) arrivalLocked(conversation string, seq uint64) (int, bool) {
+	return slices.BinarySearchFunc(s.arrivals[conversation], seq, func(a *arrival, seq uint64) int { return cmp.Compare(a.seq, seq) })
+}
+
+// Attached starts delivering what is held for a conversation, which has a new or newly woken socket.
+func (s *Service) Attached(conversation string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.held.seqs[conversation]) == 0 {
+		return
+	}
+	if interrupt := s.interrupts[conversation]; interrupt != nil {
+		interrupt() // it may be waiting for the dead socket that this one replaces
+	}
+	s.deliveries.wake(conversation, true)
+}
+
+// deliver offers a conversation's mailbox to its sockets, always from the oldest message on.
+func (s *Service) deliver(ctx context.Context, conversation string) (retry bool) {
+	for silent := false; ctx.Err() == nil; {
+		attempt, interrupt := context.WithCancel(ctx)
+		s.mu.Lock()
+		seqs := slices.Clone(s.held.seqs[conversation])
+		s.interrupts[conversation] = interrupt
+		s.mu.Unlock()
+
+		taken, sockets, err := s.offer(attempt, conversation, seqs, silent)
+
+		s.mu.Lock()
+		delete(s.interrupts, conversation)
+		interrupted := errors.Is(attempt.Err(), context.Canceled)
+		interrupt()
+		more := len(seqs) > 0 && ctx.Err() == nil && s.afterOfferLocked(conversation, seqs, taken, sockets, interrupted)
+		s.mu.Unlock()
+		if !more {
+			return err != nil
+		}
+		silent = taken == 0 && sockets > 0 && !interrupted
+	}
+	return false
+}
+
+// offer delivers the first of seqs that fit in one call, and returns how many were confirmed.
+func (s *Service) offer(ctx context.Context, conversation string, seqs []uint64, silent bool) (taken, sockets int, err error) {
+	if len(seqs) == 0 {
+		return 0, 0, nil
+	}
+	messages := make([]Message, 0, len(seqs))
+	err = s.store.view(func(tx *txn) error {
+		size := 0
+		for _, seq := range seqs {
+			e, text := tx.message(seq)
+			if size += len(e) + len(text); size > maxDeliveryBytes && len(messages) > 0 {
+				break
+			}
+			if taken++; e != nil {
+				messages = append(messages, Message{e.id(), string(text)})
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, 0, err
+	}
+	if silent {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, secondChance)
+		defer cancel()
+	}
+	sockets, confirmed := s.conversations.Deliver(ctx, conversation, messages)
+	if !confirmed {
+		return 0, sockets, nil
+	}
+	return taken, sockets, nil
+}
+
+// afterOfferLocked draws the consequences of an offer of seqs, and reports whether another is due.
+func (s *Service) afterOfferLocked(conversation string, seqs []uint64, taken, sockets int, interrupted bool) (more bool) {
+	var missed []*arrival
+	for _, a := range s.arrivals[conversation] {
+		if a.seq > seqs[len(seqs)-1] {
+			more = true
+			break
+		}
+		a.sockets = sockets
+		if taken == 0 && !a.missed && (!interrupted || time.Since(a.since) >= maxUndecided) {
+			missed = append(missed, a)
+		}
+	}
+	for _, seq := range seqs[:taken] {
+		s.concludeLocked(conversation, seq, toUser, delivered)
+	}
+	for _, a := range missed {
+		if a.missed = true; a.forward {
+			s.forwards.wake(conversation, a.awaited())
+		} else {
+			s.giveUpLocked(conversation, a)
+		}
+	}
+	return more || interrupted || taken > 0 && taken < len(seqs)
+}
+
+// giveUpLocked holds or drops an arrival that nobody took, unless it has an outcome by now.
+func (s *Service) giveUpLocked(conversation string, a *arrival) {
+	switch {
+	case a.outcome != "":
+	case a.optional:
+		s.concludeLocked(conversation, a.seq, allDuties, unheard)
+	default:
+		s.concludeLocked(conversation, a.seq, toFallback, held)
+	}
+}
+
+// concludeLocked gives a message an outcome, which discharges some of its duties.
+func (s *Service) concludeLocked(conversation string, seq uint64, done duties, outcome string) {
+	if s.dischargeLocked(conversation, seq, done) || outcome == held {
+		s.config.Metrics.Messages[outcome].Inc()
+	}
+	i, found := s.arrivalLocked(conversation, seq)
+	if !found {
+		return
+	}
+	a := s.arrivals[conversation][i]
+	if s.arrivals[conversation] = cut(s.arrivals[conversation], i); len(s.arrivals[conversation]) == 0 {
+		delete(s.arrivals, conversation)
+	}
+	a.outcome = outcome
+	if a.optional {
+		s.records.wake(conversation, false) // it stopped at this message
+	}
+	if a.awaited() {
+		close(a.done)
+	}
+}

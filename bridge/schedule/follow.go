@@ -1,0 +1,182 @@
+package schedule
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/ttygate/ttygate/bridge/operator"
+)
+
+const (
+	followEvery   = 5 * time.Second // as the agent's own console does
+	followTimeout = time.Minute
+	maxRunsBehind = 1000 // twice what the agent keeps
+)
+
+// A bookmark is how far one of the agent's jobs has been followed.
+type bookmark struct {
+	// The newest run seen.
+	RunID     string    `json:"runId"`
+	Sequence  int64     `json:"sequence"`
+	OrderedAt time.Time `json:"orderedAt"`
+	// Runs up to that one which had not ended. They may end in any order.
+	InFlight []string `json:"inFlight"`
+}
+
+// covers reports whether a run has been seen. The time tells when an agent that lost its state counts from 1 again.
+func (b *bookmark) covers(run *operator.CronRun) bool {
+	return run.RunID == b.RunID || run.Sequence <= b.Sequence && !run.OrderedAt.After(b.OrderedAt)
+}
+
+// note moves the bookmark past a run, and reports whether that changed it.
+func (b *bookmark) note(run *operator.CronRun) (changed bool) {
+	switch i := slices.Index(b.InFlight, run.RunID); {
+	case i >= 0 && run.InFlight():
+		return false
+	case i >= 0:
+		b.InFlight = slices.Delete(b.InFlight, i, i+1)
+		return true
+	case run.InFlight():
+		b.InFlight = append(b.InFlight, run.RunID)
+	}
+	b.RunID, b.Sequence, b.OrderedAt = run.RunID, run.Sequence, run.OrderedAt
+	return true
+}
+
+func (b *bookmark) save(tx *txn, job string) error {
+	value, err := json.Marshal(b)
+	if err != nil {
+		return err
+	}
+	return tx.Bucket(cronBucket).Put([]byte(job), value)
+}
+
+// followLoop turns the results of the agent's own cron jobs into messages.
+func (s *Service) followLoop(ctx context.Context) {
+	log := s.config.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
+	for await(ctx, s.config.Agent.Up) {
+		if s.config.Agent.Info().Has("cron") {
+			if err := s.followJobs(ctx); err != nil && ctx.Err() == nil {
+				log.Warn().Err(err).Msg("cannot follow the agent's cron jobs; will try again")
+			}
+		}
+		sleep(ctx, followEvery)
+	}
+}
+
+func (s *Service) followJobs(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, followTimeout)
+	defer cancel()
+	jobs, err := s.config.Agent.CronJobs(ctx)
+	for _, job := range jobs {
+		err = errors.Join(err, s.follow(ctx, job))
+	}
+	return err
+}
+
+func (s *Service) follow(ctx context.Context, job operator.CronJob) error {
+	var mark *bookmark
+	err := s.store.view(func(tx *txn) error {
+		if value := tx.Bucket(cronBucket).Get([]byte(job.JobID)); value != nil {
+			return json.Unmarshal(value, &mark)
+		}
+		return nil
+	})
+	l, routed := s.route(job)
+	switch {
+	case err != nil || !routed && mark == nil:
+		return err
+	case !routed: // what it says while it is private must stay so, even if it gets a route again
+		return s.store.update(func(tx *txn) error { return tx.Bucket(cronBucket).Delete([]byte(job.JobID)) })
+	case mark == nil:
+		return s.startFollowing(ctx, job.JobID)
+	case len(mark.InFlight) == 0 && (job.LastRun == nil || mark.covers(job.LastRun)):
+		return nil
+	}
+	runs, err := s.runsSince(ctx, job.JobID, mark)
+	if err != nil {
+		return err
+	}
+	for _, run := range slices.Backward(runs) {
+		if mark.note(run) {
+			if err := s.relay(ctx, job.JobID, run, mark, l); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// route addresses a job's messages, unless the job is private.
+func (s *Service) route(job operator.CronJob) (letter, bool) {
+	own, _ := operator.ClientID(job.ConversationID)
+	if target, ok := s.config.CronRoutes[job.JobID]; ok && target != own {
+		return letter{conversation: target, duties: allDuties}, true
+	}
+	return letter{conversation: own, duties: toUser}, own != "" // it ran there, so it is in that history
+}
+
+// startFollowing passes over the runs that ended before a job was first seen.
+func (s *Service) startFollowing(ctx context.Context, job string) error {
+	runs, _, err := s.config.Agent.CronRuns(ctx, job, "")
+	if err != nil {
+		return err
+	}
+	var mark bookmark
+	for _, run := range slices.Backward(runs) {
+		mark.note(&run)
+	}
+	return s.store.update(func(tx *txn) error { return mark.save(tx, job) })
+}
+
+// runsSince lists, newest first, the runs that are past a bookmark or in flight in it.
+// It takes out of the bookmark any that the agent no longer has.
+func (s *Service) runsSince(ctx context.Context, job string, mark *bookmark) (runs []*operator.CronRun, err error) {
+	var found []string
+	caughtUp := false
+	for cursor, read := "", 0; read < maxRunsBehind; {
+		page, older, err := s.config.Agent.CronRuns(ctx, job, cursor)
+		if err != nil {
+			return nil, err
+		}
+		for _, run := range page {
+			caughtUp = caughtUp || mark.covers(&run)
+			if slices.Contains(mark.InFlight, run.RunID) {
+				found = append(found, run.RunID)
+			} else if caughtUp {
+				continue
+			}
+			runs = append(runs, &run)
+		}
+		if older == "" || caughtUp && len(found) == len(mark.InFlight) {
+			break
+		}
+		cursor, read = older, read+max(len(page), 1)
+	}
+	mark.InFlight = found
+	return runs, nil
+}
+
+// relay stores a run's message, if it has one, in the same commit as the bookmark that is past it.
+func (s *Service) relay(ctx context.Context, job string, run *operator.CronRun, mark *bookmark, l letter) (err error) {
+	if run.Status == "succeeded" && run.TurnDisposition != "silent" {
+		l.ID = run.RunID
+		if l.Text, err = s.config.Agent.CronText(ctx, job, run); err != nil {
+			return err
+		}
+	}
+	silent := isBlank(l.Text) || run.TurnDisposition == "" && isSilent(l.Text)
+	return s.store.update(func(tx *txn) error {
+		if !silent {
+			if err := s.send(tx, l); err != nil {
+				return err
+			}
+		}
+		return mark.save(tx, job)
+	})
+}
