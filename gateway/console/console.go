@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"html"
 	"io/fs"
-	"mime"
 	"net/http"
 	"path"
 	"time"
@@ -21,6 +20,14 @@ var web embed.FS
 // Types policy allowed, the browser refuses to parse any string as markup.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+// contentTypes is fixed because browsers refuse a module under another type, whatever the host's mime.types says.
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".svg":  "image/svg+xml",
+}
 
 // Files maps each exact URL path to its GET handler: /client.js and, if withPage, the console at /
 // with its files under /console/. The page opens its socket at socketPath.
@@ -48,7 +55,7 @@ func serve(extension string, body []byte) http.Handler {
 	etag := fmt.Sprintf(`"%.16x"`, sha256.Sum256(body))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
-		h.Set("Content-Type", mime.TypeByExtension(extension))
+		h.Set("Content-Type", contentTypes[extension])
 		h.Set("ETag", etag)
 		h.Set("Cache-Control", "no-cache") // revalidate, so that an upgrade never mixes old and new modules
 		h.Set("X-Content-Type-Options", "nosniff")
