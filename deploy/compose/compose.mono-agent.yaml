@@ -1,0 +1,42 @@
+# Overlay: a real mono-agent in place of the demo agent. Its provider's key goes in agent.env.
+services:
+  # Gives the agent the binary whose `ttygate mcp` sets its reminders.
+  install:
+    image: ttygate:local
+    pull_policy: never
+    command: [install, /data]
+    network_mode: none
+    read_only: true
+    cap_drop: [ALL]
+    volumes:
+      - tools:/data
+
+  agent:
+    image: mono-agent:local
+    build: mono-agent
+    command: !reset null
+    init: true
+    read_only: false
+    depends_on:
+      install:
+        condition: service_completed_successfully
+    env_file:
+      - path: agent.env
+        required: false
+    volumes:
+      - agent:/agent
+      - agent-home:/home/node
+      - tools:/opt/ttygate:ro
+    # Compose stops the agent before the gateway, so the agent has to wait for running turns.
+    pre_stop:
+      - command: [sh, -c, "curl -sm 25 http://127.0.0.1:8091/idle || true"]
+    # A gateway that crashes comes back in a new network namespace, and the old one loses its interface.
+    # The agent then exits, and its restart joins the new one.
+    healthcheck:
+      test: grep -q eth0 /proc/net/dev || kill 1
+      interval: 5s
+
+volumes:
+  agent:
+  agent-home:
+  tools:

@@ -1,0 +1,73 @@
+# A wss front door on the demo agent: `docker compose up`. See docs/compose.md.
+name: ttygate
+
+x-confined: &confined
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-ttygate: &ttygate
+  <<: *confined
+  image: ttygate:local
+  pull_policy: never
+  restart: unless-stopped
+
+services:
+  # Makes two random tokens on the first start, and prints the console's link on each.
+  tokens:
+    <<: *confined
+    image: busybox:1.37
+    network_mode: none
+    logging:
+      driver: none # the link reaches the terminal, and no log
+    environment:
+      CONSOLE: https://localhost:8090
+    volumes:
+      - token:/run/token
+      - notify-token:/run/notify-token
+    command:
+      - sh
+      - -ec
+      - |
+        for file in /run/token/value /run/notify-token/value; do
+          [ -s $$file ] || head -c 24 /dev/urandom | xxd -p > $$file
+        done
+        echo "$${CONSOLE%%,*}/#token=$$(head -n 1 /run/token/value)"
+
+  gateway:
+    <<: *ttygate
+    build: ../..
+    depends_on:
+      tokens:
+        condition: service_completed_successfully
+    ports:
+      - ${TTYGATE_PUBLISH:-127.0.0.1:8090}:8090
+    env_file:
+      - path: gateway.env # any other TTY_ setting
+        required: false
+    environment:
+      TTY_AGENT_URL: http://127.0.0.1:7420/gui
+      TTY_TOKEN_FILE: /run/token/value
+      TTY_NOTIFY_TOKEN_FILE: /run/notify-token/value
+      GOMEMLIMIT: 230MiB
+    mem_limit: 256m
+    volumes:
+      - data:/data
+      - token:/run/token:ro
+      - notify-token:/run/notify-token:ro
+    stop_grace_period: 30s # longer than TTY_DRAIN_TIMEOUT
+
+  # The agent listens on the gateway's loopback, so nothing else can reach it, and it can restart with no socket dropped.
+  agent:
+    <<: *ttygate
+    command: [demo, agent]
+    network_mode: service:gateway
+    environment:
+      TTY_NOTIFY_TOKEN_FILE: /run/notify-token/value
+    volumes:
+      - notify-token:/run/notify-token:ro
+
+volumes:
+  data:
+  token:
+  notify-token:

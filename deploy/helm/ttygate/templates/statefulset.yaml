@@ -1,0 +1,129 @@
+{{- $agent := .Values.agent }}
+{{- $tlsSecret := include "ttygate.tlsSecret" . }}
+# A StatefulSet never runs two pods at once, which neither the agent's folder nor the gateway's would allow.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "ttygate.metadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  serviceName: {{ include "ttygate.name" . }}
+  podManagementPolicy: Parallel # lets an upgrade replace a pod that is not ready
+  selector:
+    matchLabels:
+      {{- include "ttygate.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{ merge (include "ttygate.selector" . | fromYaml) .Values.podLabels | toJson }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 30 }}
+      automountServiceAccountToken: {{ not (empty .Values.serviceAccountName) }}
+      {{- range $key, $value := pick .Values "serviceAccountName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- with $value }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch # or each start would open private files to the group
+      initContainers:
+        - name: ttygate-install
+          {{- include "ttygate.container" . | nindent 10 }}
+          args: [install, /opt/ttygate]
+          volumeMounts:
+            - {name: ttygate-tools, mountPath: /opt/ttygate}
+        - name: ttygate
+          {{- include "ttygate.container" . | nindent 10 }}
+          restartPolicy: Always
+          env:
+            - name: MEMORY_LIMIT_MIB
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: 1Mi}
+            {{- range $name, $value := mergeOverwrite (include "ttygate.settings" . | fromYaml) .Values.settings }}
+            - name: {{ $name }}
+              value: {{ kindIs "string" $value | ternary $value (int64 $value) | quote }}
+            {{- end }}
+          ports:
+            - {name: ttygate, containerPort: 8090}
+            - {name: ttygate-admin, containerPort: 8091}
+          # The agent starts only after this probe passes, so it must not be /readyz, which waits for the agent.
+          startupProbe:
+            httpGet: {path: /healthz, port: 8091}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: 8091}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: 8091}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          # A native sidecar gets SIGTERM only after the agent has exited, which is too late to drain.
+          lifecycle:
+            preStop:
+              exec: {command: [ttygate, drain]}
+          volumeMounts:
+            - {name: ttygate-data, mountPath: /data}
+            - {name: ttygate-tokens, mountPath: /run/ttygate, readOnly: true}
+            {{- if $tlsSecret }}
+            - {name: ttygate-tls, mountPath: /run/tls, readOnly: true}
+            {{- end }}
+      containers:
+        - name: agent
+          image: {{ $agent.image | default .Values.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args: {{ empty $agent.image | ternary (list "demo" "agent") $agent.args | toJson }}
+          env:
+            - {name: TTY_NOTIFY_TOKEN_FILE, value: /run/ttygate/notify-token}
+            {{- if not $agent.image }}
+            - {name: TTY_AGENT_URL, value: {{ quote $agent.url }}}
+            {{- end }}
+            {{- with $agent.env }}{{ toYaml . | nindent 12 }}{{ end }}
+          envFrom: {{ toJson $agent.envFrom }}
+          resources: {{ toJson $agent.resources }}
+          securityContext:
+            {{- include "ttygate.confined" $agent.uid | nindent 12 }}
+          # Holds back the agent's SIGTERM until no turn is running.
+          lifecycle:
+            preStop:
+              httpGet: {path: /idle, port: 8091}
+          volumeMounts:
+            - {name: ttygate-tools, mountPath: /opt/ttygate, readOnly: true}
+            - {name: ttygate-notify-token, mountPath: /run/ttygate, readOnly: true}
+            - {name: agent, mountPath: {{ quote $agent.folder }}, subPath: folder}
+            - {name: agent, mountPath: {{ quote $agent.home }}, subPath: home}
+            {{- with $agent.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+      volumes:
+        - name: ttygate-tools
+          emptyDir: {}
+        - name: ttygate-tokens
+          secret:
+            secretName: {{ include "ttygate.secret" . }}
+        - name: ttygate-notify-token
+          secret:
+            secretName: {{ include "ttygate.secret" . }}
+            items:
+              - {key: notify-token, path: notify-token}
+        {{- if $tlsSecret }}
+        - name: ttygate-tls
+          secret:
+            secretName: {{ $tlsSecret }}
+        {{- end }}
+        {{- with $agent.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
+  # These cannot change later, so the demo agent gets a claim too: an upgrade can then bring a real one.
+  volumeClaimTemplates:
+    {{- range $name, $size := dict "ttygate-data" .Values.storage.size "agent" $agent.storageSize }}
+    - metadata:
+        name: {{ $name }}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with $.Values.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ $size }}
+    {{- end }}
