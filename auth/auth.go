@@ -107,6 +107,7 @@ func (a *Authority) Run(ctx context.Context) {
 // Check returns what the credential allows. Every error is a *Failure. It waits,
 // for five seconds at most, only when a JWT names a key that it has not seen.
 func (a *Authority) Check(ctx context.Context, credential string) (*Grant, error) {
+	credential = strings.TrimSpace(credential)
 	if credential == "" {
 		return nil, errMissing
 	}

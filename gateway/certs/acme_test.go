@@ -1,0 +1,167 @@
+package certs
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/letsencrypt/pebble/v2/ca"
+	"github.com/letsencrypt/pebble/v2/db"
+	"github.com/letsencrypt/pebble/v2/va"
+	"github.com/letsencrypt/pebble/v2/wfe"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+)
+
+var quiet = log.New(io.Discard, "", 0)
+
+// An acmeRig is Pebble, and the listener on which it checks challenges.
+type acmeRig struct {
+	cfg    Config
+	roots  *x509.CertPool
+	down   atomic.Bool
+	source atomic.Pointer[Source] // replaced at a restart, so that the port is never let go
+}
+
+func newACMERig(t *testing.T, validity time.Duration, domains ...string) *acmeRig {
+	r := &acmeRig{roots: x509.NewCertPool()}
+	gateway := httptest.NewUnstartedServer(http.HandlerFunc(echo))
+	gateway.Config.ErrorLog = quiet
+	gateway.TLS = &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return r.source.Load().TLSConfig(), nil }}
+	gateway.StartTLS()
+	t.Cleanup(gateway.Close)
+
+	store := db.NewMemoryStore()
+	authority := ca.New(quiet, store, "", "ecdsa", 0, 1, map[string]ca.Profile{"default": {ValidityPeriod: uint64(validity.Seconds())}})
+	validator := va.New(quiet, 0, gateway.Listener.Addr().(*net.TCPAddr).Port, false, "", store)
+	front := wfe.New(quiet, store, validator, authority, []string{"pebble.test"}, false, false, 0, 0)
+	handler := front.Handler()
+	pebble := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if r.down.Load() {
+			http.NotFound(w, req)
+			return
+		}
+		handler.ServeHTTP(w, req)
+	}))
+	t.Cleanup(pebble.Close)
+
+	r.roots.AddCert(authority.GetRootCert(0).Cert)
+	r.cfg = Config{
+		ACMEDomains: domains, ACMECA: pebble.URL + "/dir", DataDir: t.TempDir(), Listen: gateway.Listener.Addr(),
+		ACMECARoot: write(filepath.Join(t.TempDir(), "root.pem"), certificatePEM(pebble.Certificate().Raw)),
+	}
+	return r
+}
+
+func (r *acmeRig) start(t *testing.T) (s *Source, stop func()) {
+	s = build(t, r.cfg)
+	r.source.Store(s)
+	return s, run(t, s)
+}
+
+func echo(w http.ResponseWriter, r *http.Request) {
+	conn, err := websocket.Accept(w, r, nil)
+	if err != nil {
+		return
+	}
+	defer conn.CloseNow()
+	if kind, text, err := conn.Read(r.Context()); err == nil {
+		conn.Write(r.Context(), kind, text)
+	}
+}
+
+// converse holds a wss conversation as a client that trusts only Pebble's root.
+func (r *acmeRig) converse(t *testing.T) *x509.Certificate {
+	t.Helper()
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: r.roots, ServerName: "localhost", NextProtos: []string{"http/1.1"}}}}
+	conn, resp, err := websocket.Dial(t.Context(), "wss://"+r.cfg.Listen.String(), &websocket.DialOptions{HTTPClient: client})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.CloseNow()
+	check(conn.Write(t.Context(), websocket.MessageText, []byte("hello")))
+	if _, text, err := conn.Read(t.Context()); string(text) != "hello" {
+		t.Errorf("got %q, %v", text, err)
+	}
+	return resp.TLS.PeerCertificates[0]
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting for %s", what)
+		}
+	}
+}
+
+// The ACME tests run one at a time: certmagic keeps a process's challenges in one table, by name.
+func TestACMERetriesThenKeepsItsCertificate(t *testing.T) {
+	r := newACMERig(t, 90*day, "LocalHost")
+	r.down.Store(true)
+	s, stop := r.start(t)
+	eventually(t, "a failed attempt", func() bool { return failures(s) > 0 })
+	if _, err := handshake(s, &tls.Config{InsecureSkipVerify: true}); err == nil || s.Ready() == nil {
+		t.Errorf("with no certificate, a handshake gives %v and Ready %v", err, s.Ready())
+	}
+
+	r.down.Store(false)
+	eventually(t, "a certificate", func() bool { return s.Ready() == nil })
+	first := r.converse(t)
+	if got := testutil.ToFloat64(s.metrics.CertificateExpiry); got != float64(first.NotAfter.Unix()) {
+		t.Errorf("the expiry metric is %.0f", got)
+	}
+	stop()
+
+	r.down.Store(true)
+	s, _ = r.start(t)
+	eventually(t, "the stored certificate", func() bool { return s.Ready() == nil })
+	if !r.converse(t).Equal(first) {
+		t.Error("a restart changed the certificate")
+	}
+}
+
+func TestACMERenews(t *testing.T) {
+	r := newACMERig(t, 4*renewInterval, "localhost") // due from the start
+	r.cfg.ACMEEmail = "ops@example.test"
+	s, _ := r.start(t)
+	eventually(t, "a certificate", func() bool { return s.Ready() == nil })
+	first := r.converse(t)
+
+	check(s.cache.RenewManagedCertificates(t.Context())) // as Run does each minute
+	eventually(t, "a renewal", func() bool { return !slices.ContainsFunc(*s.leaves.Load(), first.Equal) })
+	second := r.converse(t)
+	if second.Equal(first) {
+		t.Error("the old certificate is still served")
+	}
+
+	r.down.Store(true)
+	check(s.cache.RenewManagedCertificates(t.Context()))
+	eventually(t, "a failed renewal", func() bool { return failures(s) > 0 })
+	if !r.converse(t).Equal(second) || s.Ready() != nil {
+		t.Error("a failed renewal took the certificate out of service")
+	}
+}
+
+func TestACMEServesTheFirstDomainToStrangers(t *testing.T) {
+	t.Parallel()
+	s := build(t, Config{ACMEDomains: []string{"b.test", "a.test", "c.test"}, ACMECA: "https://127.0.0.1/dir", Listen: &net.TCPAddr{}})
+	for _, domain := range s.acme.domains {
+		local := must(newLocalCA(Config{DataDir: t.TempDir(), Hosts: []string{domain}}))
+		must(s.magic.CacheUnmanagedTLSCertificate(t.Context(), *must(local.load()), nil))
+	}
+	for name, want := range map[string]string{"a.test": "a.test", "c.test": "c.test", "": "b.test", "other.test": "b.test"} {
+		if got := served(t, s, name).DNSNames[0]; got != want {
+			t.Errorf("%q gets the certificate of %s, want %s", name, got, want)
+		}
+	}
+}
