@@ -3,12 +3,17 @@
 package attach
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/term"
 )
 
 // Config is what the environment says about the gateway.
@@ -36,7 +41,7 @@ standard output, and the exit status is 1 if a turn fails.
 // Run attaches to a conversation until the user leaves, the input ends or ctx
 // is done. args are those after "attach". It handles SIGINT itself.
 func Run(ctx context.Context, args []string, cfg Config) error {
-	_, err := parseArgs(args)
+	opts, err := parseArgs(args)
 	if errors.Is(err, flag.ErrHelp) {
 		_, err = fmt.Fprintf(os.Stdout, usage, cfg.DefaultURL)
 		return err
@@ -44,7 +49,41 @@ func Run(ctx context.Context, args []string, cfg Config) error {
 	if err != nil {
 		return fmt.Errorf("%w; see ttygate attach -h", err)
 	}
-	return errors.ErrUnsupported
+	to, err := newTarget(opts, cfg)
+	if err != nil {
+		return err
+	}
+	images, err := loadImages(opts.images)
+	if err != nil {
+		return err
+	}
+
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, os.Interrupt)
+	defer signal.Stop(interrupts)
+
+	if isTerminal(os.Stdin) && isTerminal(os.Stdout) && os.Getenv("TERM") != "dumb" {
+		return runInteractive(ctx, to, images, interrupts)
+	}
+	return runPipe(ctx, to, images, interrupts)
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// scan delivers a scanner's tokens, and closes the channel after the last.
+// Nobody waits for its goroutine, because a read of standard input cannot be
+// interrupted: it ends with the process.
+func scan(scanner *bufio.Scanner) <-chan string {
+	tokens := make(chan string, 1)
+	go func() {
+		defer close(tokens)
+		for scanner.Scan() {
+			tokens <- scanner.Text()
+		}
+	}()
+	return tokens
 }
 
 type options struct {

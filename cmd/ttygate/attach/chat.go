@@ -1,0 +1,257 @@
+package attach
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ttygate/ttygate/bridge/tty"
+)
+
+const maxQueued = 100 // lines waiting to be turns
+
+// A chat is the interactive mode: what each key does, and what each frame shows.
+type chat struct {
+	conversation
+	to         target
+	screen     *screen
+	transcript transcript
+	editor     *editor
+
+	queue    []string          // typed lines that wait for our turn to end
+	steers   map[string]string // unsettled ones: the text, by id
+	question string            // the open question as shown, so that it is shown once
+	since    time.Time         // when the running turn began, as far as we saw
+	outage   error
+	hint     string // for the status row, until the next key
+	done     bool
+}
+
+func newChat(to target, images []image, display *screen) *chat {
+	c := &chat{to: to, screen: display, transcript: transcript{screen: display}, editor: newEditor(), steers: map[string]string{}}
+	c.conversation = conversation{show: c.show, images: images}
+	return c
+}
+
+func (c *chat) busy() bool { return c.running || c.own != nil }
+
+func (c *chat) canSteer() bool {
+	return c.ready && c.running && slices.Contains(c.hello.Features, "steer") &&
+		(c.own == nil || c.own.begun && !c.own.cancelled) && !c.transcript.muted && len(c.queue) == 0 && c.images == nil
+}
+
+func (c *chat) handle(e *event) error {
+	if c.outage = e.err; e.err != nil && len(c.steers) > 0 {
+		c.screen.line(yellow, "! the connection dropped, so your steering may not have arrived")
+	}
+	return c.conversation.handle(e)
+}
+
+func (c *chat) press(key string) {
+	c.hint = ""
+	switch {
+	case key == "\r" || key == "\n":
+		c.enter()
+	case key == ctrlC:
+		c.interrupt()
+	case key == ctrlD && c.editor.text() == "":
+		c.done = true
+	default:
+		c.editor.press(key)
+	}
+}
+
+// enter sends the line as an answer, as steering or as a turn. A line that cannot go yet stays.
+func (c *chat) enter() {
+	text, question := c.editor.text(), c.ask.Active()
+	switch {
+	case strings.TrimSpace(text) == "" && (c.images == nil || question != nil):
+	case question != nil && c.reply != nil:
+		return
+	case question != nil:
+		c.answer(tty.ParseAnswer(question, text))
+		c.screen.line(bold, prompt+text)
+	case len(c.queue) >= maxQueued:
+		c.hint = "too many lines are waiting; Ctrl-C drops them"
+		return
+	case c.canSteer() && len(c.steers) < maxQueued:
+		id := rand.Text()
+		c.steers[id] = text
+		c.send(request{Type: "steer", ID: id, Text: text})
+	default:
+		c.queue = append(c.queue, text)
+	}
+	c.editor.take()
+}
+
+func (c *chat) interrupt() {
+	if len(c.queue) > 0 {
+		c.screen.line(dim, fmt.Sprintf("(%d waiting not sent; Up brings them back)", len(c.queue)))
+		c.queue = nil
+	}
+	if c.busy() {
+		c.cancel()
+		return
+	}
+	c.editor.before, c.editor.after = "", ""
+	c.hint = "Ctrl-D leaves"
+}
+
+// advance starts the next waiting line as a turn.
+func (c *chat) advance() {
+	for c.own == nil && len(c.queue) > 0 {
+		text := c.queue[0]
+		c.queue = c.queue[1:]
+		c.start(text)
+	}
+}
+
+func (c *chat) show(f *frame, own bool) {
+	switch f.Type {
+	case "hello":
+		c.showHello(f)
+	case "gap":
+		c.transcript.patchy, c.transcript.calls = true, nil
+		if c.seq > 0 {
+			c.screen.line(yellow, "! some output was missed")
+		}
+	case "input":
+		c.showInput(f)
+	case "ask":
+		c.showQuestion(f)
+	case "steered", "error":
+		c.showSettlement(f)
+	case "message":
+		c.screen.paragraph()
+		c.screen.line(cyan, "● "+f.Text)
+	case "result":
+		if own && c.current != "" && c.current != f.ID { // never began, and another turn goes on
+			c.transcript.failure(f)
+			return
+		}
+		c.question, c.since = "", time.Now()
+		c.transcript.result(f, describeParts(f.Parts, &c.to, c.hello.Conversation))
+	default:
+		c.transcript.progress(f)
+	}
+}
+
+func (c *chat) showHello(f *frame) {
+	switch c.hello.Epoch {
+	case f.Epoch:
+	case "":
+		c.since = time.Now()
+		c.screen.line(bold, oneLine(f.Name, 200))
+		c.screen.line(plain, oneLine(f.Description, 1000))
+		c.screen.line(dim, "Conversation "+oneLine(f.Conversation, 256)+". Ctrl-C cancels a turn, Ctrl-D leaves.")
+	default:
+		if c.running {
+			c.screen.line(yellow, "! the gateway restarted")
+		}
+		c.transcript.reset()
+		clear(c.steers)
+	}
+}
+
+func (c *chat) showInput(f *frame) {
+	c.since = time.Now()
+	c.transcript.reset()
+	if f.Source == "schedule" {
+		c.transcript.muted, c.transcript.activity = true, "running a scheduled prompt"
+		return
+	}
+	if f.Attachments > 0 {
+		f.Text = strings.TrimSpace(fmt.Sprintf("%s [%d attached]", f.Text, f.Attachments))
+	}
+	c.transcript.said(prompt, f.Text)
+}
+
+func (c *chat) showQuestion(f *frame) {
+	if f.Ask.Active() == nil {
+		if c.question != "" && f.Ask != nil && f.Ask.Status == "expired" {
+			c.screen.line(yellow, "! the question expired")
+		}
+		c.question = ""
+	} else if question := tty.QuestionText(f.Ask); question != c.question {
+		c.question = question
+		c.screen.line(cyan, question)
+	}
+}
+
+// showSettlement says what became of a steer, or why another frame was refused.
+// Our steering is never lost to a turn that was just ending: it becomes the next.
+func (c *chat) showSettlement(f *frame) {
+	text, ours := c.steers[f.ID]
+	delete(c.steers, f.ID)
+	switch {
+	case ours && (f.Type == "error" || f.Status == "unavailable"):
+		c.queue = append(c.queue, text)
+	case f.Type == "error":
+		c.screen.line(red, "✗ "+f.Error)
+	case f.Status == "applied":
+		c.screen.line(bold, "» "+f.Text)
+	case f.Status == "uncertain":
+		c.screen.line(yellow, "! the agent may not have seen: "+f.Text)
+	case f.Status == "discarded":
+		c.screen.line(dim, "(not sent: "+f.Text+")")
+	}
+}
+
+func (c *chat) draw() error { return c.screen.draw(c.status(), c.editor) }
+
+// status words the row above the input.
+func (c *chat) status() string {
+	var waiting string
+	if n := len(c.queue) + len(c.steers); n > 0 {
+		waiting = fmt.Sprintf("%d waiting · ", n)
+	}
+	switch {
+	case c.outage != nil && c.own != nil && !c.own.sent:
+		return "reconnecting, and then sending · " + c.outage.Error()
+	case c.outage != nil:
+		return "reconnecting · " + c.outage.Error()
+	case c.hint != "":
+		return c.hint
+	case c.own != nil && c.own.cancelled:
+		return "cancelling"
+	case c.ask.Active() != nil && c.reply == nil:
+		return "waiting for your answer"
+	case c.running:
+		enter := "queues"
+		if c.canSteer() {
+			enter = "steers"
+		}
+		if c.own != nil && !c.own.begun {
+			waiting = "yours is next · " + waiting
+		}
+		return fmt.Sprintf("%s · %v · %sEnter %s", oneLine(c.transcript.status(), c.screen.width/2), time.Since(c.since).Truncate(time.Second), waiting, enter)
+	case c.own != nil:
+		return "sending"
+	case c.images != nil:
+		return fmt.Sprintf("%d attached for your first message", len(c.images))
+	}
+	return ""
+}
+
+// leave says how to come back, and takes the prompt off the screen.
+func (c *chat) leave() {
+	c.screen.paragraph()
+	if c.running {
+		c.screen.line(dim, "The turn goes on.")
+	}
+	if c.own != nil && !c.own.sent || len(c.queue) > 0 {
+		c.screen.line(yellow, "! some of what you typed was not sent")
+	}
+	c.screen.line(dim, "To come back, attach with -conversation "+shellWord(c.hello.Conversation))
+	_ = c.screen.draw("", nil) // fails only if the terminal has gone
+}
+
+// shellWord quotes text where a shell would need it.
+func shellWord(text string) string {
+	if strings.Trim(strings.ToLower(text), "abcdefghijklmnopqrstuvwxyz0123456789-_.:") == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

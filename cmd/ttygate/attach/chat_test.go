@@ -1,0 +1,329 @@
+package attach
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/gobwas/ws"
+)
+
+// A script plays the gateway's side, and the user's, to a chat.
+type script struct {
+	*chat
+	t        testing.TB
+	terminal *vt
+	wire     *socket
+	inputID  string // stands in for $ID
+}
+
+func newScript(t testing.TB) *script {
+	s := &script{t: t, terminal: &vt{width: 120}, wire: &socket{outbox: make(chan ws.Frame, 100)}}
+	display := &screen{out: s.terminal}
+	display.resize(120, 24)
+	s.chat = newChat(target{}, nil, display)
+	s.greet("one", 0, false)
+	return s
+}
+
+func (s *script) greet(epoch string, seq int, running bool) {
+	s.play(fmt.Sprintf(`{"type":"hello","epoch":%q,"seq":%d,"running":%t,"features":["steer"],"limits":{"messageBytes":1000}}`, epoch, seq, running))
+}
+
+func (s *script) play(frames ...string) {
+	for _, text := range frames {
+		var e event
+		if e.decode([]byte(strings.ReplaceAll(text, "$ID", s.inputID))); e.Type == "hello" {
+			e.socket = s.wire
+		}
+		s.deliver(&e)
+	}
+}
+
+func (s *script) deliver(e *event) {
+	if err := s.handle(e); err != nil {
+		s.t.Fatal(err)
+	}
+	s.advance()
+}
+
+func (s *script) drop() { s.deliver(&event{err: errors.New("connection lost")}) }
+
+func (s *script) say(text string) {
+	s.press(text)
+	s.press("\r")
+	s.advance()
+}
+
+// expectSent checks the type and text of what has been sent since the last call, and returns the last id.
+func (s *script) expectSent(want ...string) (id string) {
+	s.t.Helper()
+	var got []string
+	for len(s.wire.outbox) > 0 {
+		var r request
+		if err := json.Unmarshal((<-s.wire.outbox).Payload, &r); err != nil {
+			s.t.Fatal(err)
+		}
+		if got, id = append(got, strings.TrimSpace(r.Type+" "+r.Text)), r.ID; r.Type == "input" {
+			s.inputID = id
+		}
+	}
+	if strings.Join(got, "|") != strings.Join(want, "|") {
+		s.t.Fatalf("sent %q, want %q", got, want)
+	}
+	return id
+}
+
+func (s *script) expectShown(text string, times int) {
+	s.t.Helper()
+	if _ = s.draw(); strings.Count(s.terminal.String(), text) != times {
+		s.t.Fatalf("want %q %d times in:\n%s", text, times, s.terminal)
+	}
+}
+
+const (
+	begins = `{"type":"input","id":"$ID","text":"go","seq":1}`
+	ends   = `{"type":"result","id":"$ID","status":"ok","reply":"done","seq":9}`
+	asks   = `{"type":"ask","seq":2,"ask":{"interactionId":"a","status":"pending","questions":[{"id":"q","question":"Which?","options":[{"id":"o","label":"Red"}]}]}}`
+)
+
+func sending(t testing.TB) *script {
+	s := newScript(t)
+	s.say("go")
+	s.expectSent("input go")
+	return s
+}
+
+func TestUnconfirmedInputIsResentUnderItsIDAfterTheReplay(t *testing.T) {
+	s := sending(t)
+	first := s.inputID
+	s.drop()
+	s.greet("one", 1, false)
+	s.expectSent()
+	s.play(`{"type":"message","id":"m","text":"hi","seq":1}`)
+	if again := s.expectSent("input go"); again != first {
+		t.Errorf("resent as %s, not %s", again, first)
+	}
+}
+
+func TestInputThatTheReplayConfirmsIsNotResent(t *testing.T) {
+	s := sending(t)
+	s.drop()
+	s.greet("one", 1, true)
+	s.play(begins, ends)
+	s.expectSent()
+	s.expectShown("done", 1)
+}
+
+func TestInputIsNeverResentInANewEpoch(t *testing.T) {
+	s := sending(t)
+	s.drop()
+	s.say("next")
+	s.greet("two", 0, false)
+	s.play(`{"type":"gap"}`)
+	s.expectSent("input next")
+	s.expectShown("not sent again", 1)
+}
+
+func TestInputIsNeverResentAfterAGapButStillEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := sending(t)
+		s.drop()
+		s.greet("one", 500, true)
+		s.play(`{"type":"gap"}`)
+		time.Sleep(time.Hour)
+		s.tick()
+		s.expectShown("not sent again", 0) // the running turn may be ours
+
+		s.play(`{"type":"result","id":"other","status":"ok","seq":501}`)
+		time.Sleep(doubtTimeout)
+		s.tick()
+		s.expectShown("not sent again", 1)
+		s.expectSent()
+	})
+}
+
+func TestCancelOutlivesAnOutage(t *testing.T) {
+	s := sending(t)
+	s.drop()
+	s.press(ctrlC)
+	s.greet("one", 0, false)
+	if id := s.expectSent("cancel"); id != s.inputID {
+		t.Errorf("cancelled %q", id)
+	}
+}
+
+func TestAnswerOutlivesAnOutage(t *testing.T) {
+	s := sending(t)
+	s.play(begins, asks)
+	s.say("1")
+	s.expectSent("answer")
+	s.drop()
+	s.greet("one", 2, true)
+	s.expectSent("answer")
+}
+
+func TestOverlargeInputIsNotSentAgain(t *testing.T) {
+	s := sending(t)
+	s.deliver(&event{err: closeError{code: ws.StatusMessageTooBig}})
+	s.greet("one", 0, false)
+	s.say(strings.Repeat("x", 1000))
+	s.expectSent()
+	s.expectShown("send less", 2)
+}
+
+func TestSteeringThatIsNotTakenBecomesTheNextTurn(t *testing.T) {
+	for _, refusal := range []string{`{"type":"error","id":%q}`, `{"type":"steered","status":"unavailable","id":%q}`} {
+		s := sending(t)
+		s.play(begins)
+		s.say("faster")
+		s.play(fmt.Sprintf(refusal, s.expectSent("steer faster")))
+		s.expectSent()
+		s.play(ends)
+		s.expectSent("input faster")
+	}
+}
+
+func TestAnotherTurnsRejectionDoesNotEndOurs(t *testing.T) {
+	s := sending(t)
+	s.play(begins, `{"type":"result","id":"other","status":"rejected","reply":"too many","seq":2}`)
+	s.say("faster")
+	s.expectSent("steer faster")
+	s.expectShown("too many", 0)
+}
+
+func TestMessagesAndScheduledRepliesShowOnce(t *testing.T) {
+	s := newScript(t)
+	const message = `{"type":"message","id":"m","text":"report"}`
+	s.play(`{"type":"input","id":"s","source":"schedule"}`, `{"type":"delta","text":"report"}`,
+		`{"type":"result","id":"s","status":"ok","reply":"report"}`, message, message)
+	s.expectShown("report", 1)
+}
+
+func TestReplyIsShownWholeAndOnce(t *testing.T) {
+	delta := func(text string) string { return fmt.Sprintf(`{"type":"delta","text":%q}`, text) }
+	const step, gap = `{"type":"step"}`, `{"type":"gap"}`
+	for name, c := range map[string]struct {
+		frames      []string
+		reply, want string
+	}{
+		"streamed":       {[]string{delta("one "), delta("two\n")}, "one two", "one two"},
+		"not streamed":   {nil, "one", "one"},
+		"extended":       {[]string{delta("one")}, "one\n\ntwo", "one\n\ntwo"},
+		"last round":     {[]string{delta("one"), step, delta("one two")}, "one two", "one\none two"},
+		"joined rounds":  {[]string{delta("hm"), step, delta("one"), step, delta("two")}, "one\n\ntwo", "hm\none\ntwo"},
+		"cut short":      {[]string{delta("one two")}, "one t… [truncated]", "one two"},
+		"replaced":       {[]string{delta("one"), `{"type":"replace","text":"two"}`}, "two", "one\n(revised)\ntwo"},
+		"different":      {[]string{delta("one")}, "two", "one\n(the whole reply)\ntwo"},
+		"a piece missed": {[]string{delta("a"), gap, delta("c")}, "abc", "a\n! some output was missed\nc\n(the whole reply)\nabc"},
+	} {
+		s := sending(t)
+		s.play(begins)
+		s.play(c.frames...)
+		s.play(fmt.Sprintf(`{"type":"result","id":"$ID","status":"ok","reply":%q}`, c.reply))
+		_ = s.screen.draw("", nil)
+		if _, got, _ := strings.Cut(s.terminal.String(), "> go\n"); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestAStrangePartDoesNotLoseTheResult(t *testing.T) {
+	s := sending(t)
+	s.play(begins, `{"type":"result","parts":[{"type":"new","name":[1]},{"type":"attachment","name":"a.txt"}],"id":"$ID","status":"ok","reply":"done"}`)
+	s.expectShown("done\nfile: a.txt", 1)
+}
+
+// everyField is a conversation with $X wherever the agent or the gateway chooses the text.
+var everyField = []string{
+	`{"type":"hello","epoch":"e","name":$X,"description":$X,"conversation_id":$X}`,
+	`{"type":"input","id":"$ID","text":$X}`,
+	`{"type":"delta","text":$X}`, `{"type":"thought","text":$X}`, `{"type":"replace","text":$X}`,
+	`{"type":"status","text":$X}`, `{"type":"warning","text":$X}`, `{"type":"message","text":$X}`,
+	`{"type":"tool_call","id":"1","name":$X,"arguments":$X}`, `{"type":"tool_call","id":"2","name":$X,"arguments":$ARGUMENTS}`,
+	`{"type":"tool_result","id":"1","name":$X,"content":$X,"isError":true}`,
+	`{"type":"steered","status":"applied","text":$X}`, `{"type":"steered","status":"uncertain","text":$X,"reason":$X}`,
+	`{"type":"ask","ask":{"status":"pending","message":$X,"questions":[{"header":$X,"question":$X,"options":[{"label":$X,"description":$X}]}]}}`,
+	`{"type":"error","error":$X}`,
+	`{"type":"result","id":"$ID","status":"ok","reply":$X,"model":$X,"usage":{"tokens":{"input":1}},"parts":[
+		{"type":"attachment","name":$X,"reference":{"id":$X}},{"type":"failure","message":$X},{"type":"reply_options","options":[$X]}]}`,
+	`{"type":"result","id":"$ID","status":$X,"reply":$X}`,
+}
+
+func FuzzAgentTextCannotControlTheTerminal(f *testing.F) {
+	for _, seed := range []string{"\x1b]52;c;aGk=\a", "\x1b[2A\x1b[J", "a\rb\b\x7f\x0e\x00", "\u009b31m\u0090", "\u202eabc\u2066\u2028", "\xc2", "\x9b", "]0;x\a\x1b", `{"type":"gap"}`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var drawn, piped bytes.Buffer
+		display := &screen{out: &drawn, monochrome: true}
+		display.resize(40, 24)
+		c := newChat(target{}, nil, display)
+		p := &pipe{out: &piped, log: &piped}
+		p.conversation.show = p.show
+
+		quoted, _ := jsontext.AppendQuote(nil, text)
+		arguments, _ := jsontext.AppendQuote(nil, `{"a":`+string(quoted)+"}")
+		fill := strings.NewReplacer("$X", string(quoted), "$ARGUMENTS", string(arguments), "$ID", "own")
+		for _, message := range append(everyField, text) {
+			for _, to := range []*conversation{&c.conversation, &p.conversation} {
+				e := event{}
+				if e.decode([]byte(fill.Replace(message))); e.Type == "hello" {
+					e.socket = &socket{outbox: make(chan ws.Frame, 10)}
+				}
+				if to.own == nil {
+					to.own = &turn{id: "own", begun: true, sent: true}
+				}
+				_ = to.handle(&e)
+			}
+			// The transcript has no sequences at all before it is drawn, so none can pass for the screen's own.
+			requireInert(t, strings.ReplaceAll(display.fresh.String(), "\r\n", "\n"))
+			_ = c.draw()
+		}
+		c.leave()
+		requireInert(t, strings.ReplaceAll(ownSequence.ReplaceAllString(drawn.String(), ""), "\r", ""))
+		requireInert(t, piped.String())
+		requireInert(t, closeError{reason: text}.Error()+(&target{}).explainRefusal(400, text).Error()+(&target{}).explainFailure(errors.New(text)).Error())
+	})
+}
+
+func requireInert(t *testing.T, output string) {
+	t.Helper()
+	controls := func(r rune) bool { return r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) }
+	if !utf8.ValidString(output) || strings.ContainsFunc(output, controls) {
+		t.Fatalf("a control got through: %q", output)
+	}
+}
+
+// BenchmarkDelta follows a delta from its frame to the terminal.
+func BenchmarkDelta(b *testing.B) {
+	s := sending(b)
+	s.screen.out = io.Discard
+	var wire bytes.Buffer
+	for seq := range b.N {
+		_ = ws.WriteFrame(&wire, ws.NewTextFrame(fmt.Appendf(nil, `{"type":"delta","text":"token ","seq":%d}`, seq+1)))
+	}
+	gateway := &link{events: make(chan event, 1)}
+	var f frame
+	b.ReportAllocs()
+	b.ResetTimer()
+	_ = (&socket{in: bufio.NewReaderSize(&wire, 64<<10)}).readLoop(func(message []byte) error {
+		f.decode(message)
+		if gateway.pass(b.Context(), &f); len(gateway.events) > 0 {
+			e := <-gateway.events
+			s.deliver(&e)
+			return s.draw()
+		}
+		return nil
+	}, func() {})
+}
