@@ -92,6 +92,11 @@ type Verdict struct {
 	Snapshot *Ask
 }
 
+// TooLate reports whether the answers were refused because the question is over.
+func (v Verdict) TooLate() bool {
+	return !v.Accepted && v.Code != "invalid_answer" && v.Snapshot.Active() == nil
+}
+
 // PendingAsk returns a conversation's open question, or nil.
 func (c *Client) PendingAsk(ctx context.Context, conversation string) (*Ask, error) {
 	return c.ask(ctx, conversationPath(conversation, "/ask"))

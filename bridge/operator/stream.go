@@ -23,8 +23,11 @@ const (
 	readBytes    = 64 << 10
 )
 
-// ErrLineTooLong ends a stream whose line passes MaxLineBytes.
-var ErrLineTooLong = errors.New("the agent sent a line of over 8 MiB")
+// Ways in which a turn fails, besides a StatusError and ErrNotJSON.
+var (
+	ErrUnreachable = errors.New("the agent is unreachable")
+	ErrLineTooLong = errors.New("the agent sent a line of over 8 MiB")
+)
 
 // A Stream is the response to one turn.
 //
@@ -40,11 +43,16 @@ type Stream struct {
 }
 
 // OpenTurn sends a turn, once, and returns when the agent has accepted it.
+// It calls sending just before the first byte leaves; an error from that holds the turn back.
 // Ending ctx closes the connection, which aborts the turn.
-func (c *Client) OpenTurn(ctx context.Context, body *io.SectionReader) (*Stream, error) {
+func (c *Client) OpenTurn(ctx context.Context, body *io.SectionReader, sending func() error) (*Stream, error) {
 	l, err := c.connect(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("the agent is unreachable: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	if err := sending(); err != nil {
+		l.close()
+		return nil, err
 	}
 	s := &Stream{link: l, pool: &c.idle, buffer: l.buffers.lines[:0]}
 	s.unwatch = context.AfterFunc(ctx, func() { l.conn.Close() })
@@ -86,8 +94,12 @@ func (c *Client) dial(ctx context.Context, at *address) (net.Conn, error) {
 	return c.dialer.DialContext(ctx, "tcp", at.hostPort)
 }
 
-// Buffered reports whether some of the stream has arrived and is unread.
-func (s *Stream) Buffered() bool { return s.link.buffers.wire.Buffered() > 0 }
+// Buffered reports whether the first Lines need not wait, as a line came with the response's head.
+func (s *Stream) Buffered() bool {
+	wire := s.link.buffers.wire
+	arrived, _ := wire.Peek(wire.Buffered())
+	return bytes.HasSuffix(arrived, []byte("}\n\r\n")) || bytes.HasSuffix(arrived, []byte("}\n\r\n0\r\n\r\n"))
+}
 
 // Lines waits for a whole line, and returns all the lines that have arrived.
 // They are valid until the next call. At the end of the stream it returns

@@ -1,0 +1,139 @@
+package tty
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ttygate/ttygate/bridge/operator"
+)
+
+// An attachmentList is one of an input's two lists, with its rules.
+type attachmentList struct {
+	name       string
+	most       int
+	maxDecoded int
+	sizeLimit  string
+	typePrefix string
+	types      string
+}
+
+var (
+	images = attachmentList{"images", MaxImages, MaxImageBytes / 4 * 3, "8 MiB of base64", "image/", "png, jpeg, gif or webp"}
+	files  = attachmentList{"files", MaxFiles, MaxFileBytes, "20 MiB", "", "an image, text, PDF, JSON, zip, Word, Excel, audio or video type"}
+)
+
+func (r *fieldReader) attachments(at span, list attachmentList) (attachments []operator.Attachment) {
+	value := at.in(r.message)
+	if len(value) == 0 {
+		return nil
+	}
+	d := jsontext.NewDecoder(bytes.NewBuffer(value), forgiving)
+	token, err := d.ReadToken()
+	r.require(err == nil && token.Kind() == '[', list.name+" must be a list")
+	for r.err == nil && d.PeekKind() != ']' {
+		var f struct {
+			Name      span `json:"name"`
+			MediaType span `json:"mediaType"`
+			Data      span `json:"data"`
+		}
+		label := fmt.Sprintf("%s[%d]", list.name, len(attachments))
+		r.require(len(attachments) < list.most, fmt.Sprintf("more than %d %s", list.most, list.name))
+		r.require(json.UnmarshalDecode(d, &f) == nil, label+" must be an object with mediaType and data")
+
+		item := fieldReader{message: value, err: r.err}
+		a := operator.Attachment{
+			Name:      item.text(label+".name", f.Name, 1024),
+			MediaType: mediaType(item.text(label+".mediaType", f.MediaType, 256)),
+		}
+		item.require(operator.Accepts(a.MediaType) && strings.HasPrefix(a.MediaType, list.typePrefix),
+			fmt.Sprintf("%s.mediaType %q is not supported: it must be %s", label, a.MediaType, list.types))
+		data := operator.Raw(f.Data.in(value))
+		item.require(data.IsString(), label+".data must be a string of base64")
+		item.require(!bytes.HasPrefix(data.Chars(), []byte("data:")), label+".data must be base64 with no data: prefix")
+		a.Data = func(w io.Writer) error { return list.writeData(w, label, data.Chars()) }
+		attachments, r.err = append(attachments, a), item.err
+	}
+	return attachments
+}
+
+// mediaType returns the agent's spelling: it takes no parameters and no aliases.
+func mediaType(given string) string {
+	given, _, _ = strings.Cut(given, ";")
+	if given = strings.ToLower(strings.TrimSpace(given)); given == "image/jpg" {
+		return "image/jpeg"
+	}
+	return given
+}
+
+// writeData decodes and encodes again, since the agent takes only canonical base64.
+func (list attachmentList) writeData(w io.Writer, label string, escaped []byte) error {
+	const piece = 32 << 10
+	size := min(piece, len(escaped)+4)
+	digits, decoded, encoded := make([]byte, 0, size), make([]byte, size), make([]byte, 0, size)
+	total := 0
+	for len(escaped) > 0 {
+		digits, escaped = takeDigits(digits[:0], escaped, piece)
+		if len(escaped) == 0 {
+			digits = bytes.TrimRight(digits, "=")
+		}
+		n, err := base64.RawStdEncoding.Decode(decoded, digits)
+		if err != nil {
+			return errors.New(label + ".data is not valid base64")
+		}
+		if total += n; total > list.maxDecoded {
+			return fmt.Errorf("%s is over %s", label, list.sizeLimit)
+		}
+		if _, err := w.Write(base64.StdEncoding.AppendEncode(encoded, decoded[:n])); err != nil {
+			return err
+		}
+	}
+	if total == 0 && list.typePrefix != "" {
+		return errors.New(label + ".data is empty")
+	}
+	return nil
+}
+
+// takeDigits fills digits, up to limit, from the inside of a JSON string, and
+// leaves out the blanks that wrap lines. What it leaves starts with no blank.
+func takeDigits(digits, escaped []byte, limit int) (_, rest []byte) {
+	for len(escaped) > 0 {
+		width, c := 1, escaped[0]
+		if c == '\\' {
+			width, c = unescape(escaped)
+		}
+		switch {
+		case c == ' ' || c == '\n' || c == '\r' || c == '\t':
+			escaped = escaped[width:]
+		case len(digits) == limit:
+			return digits, escaped
+		case width > 1:
+			digits, escaped = append(digits, c), escaped[width:]
+		default:
+			run := escaped[:min(len(escaped), limit-len(digits), 512)] // short, so that text full of blanks is not searched over and over
+			for _, stop := range []byte{'\\', ' '} {
+				if i := bytes.IndexByte(run, stop); i >= 0 {
+					run = run[:i]
+				}
+			}
+			digits, escaped = append(digits, run...), escaped[len(run):]
+		}
+	}
+	return digits, nil
+}
+
+// unescape reads the valid JSON escape that text starts with. Some encoders escape '/', '+' or '='.
+func unescape(text []byte) (width int, first byte) {
+	if width = len(`\n`); text[1] == 'u' {
+		width = len(`\u002b`)
+	}
+	var literal, char [8]byte
+	decoded, _ := jsontext.AppendUnquote(char[:0], append(append(append(literal[:0], '"'), text[:width]...), '"'))
+	return width, decoded[0]
+}

@@ -1,0 +1,150 @@
+package tty
+
+import (
+	"bytes"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/ttygate/ttygate/bridge/operator"
+)
+
+// The agent can lose a completion, so calls may stay open for good.
+const (
+	maxOpenCalls = 1024
+	maxNameBytes = 1024
+)
+
+// toolCalls pairs completions, which may have no name, with their starts.
+type toolCalls struct {
+	open []toolCall
+	asks int // questions started so far
+}
+
+type toolCall struct {
+	id, name  string // escaped
+	synthetic bool
+	ask       int // its ordinal among the turn's AskUser calls
+}
+
+// Asking returns the ordinal of the oldest AskUser call that is open, or 0.
+func (t *Translator) Asking() int {
+	for _, call := range t.calls.open {
+		if call.ask > 0 {
+			return call.ask
+		}
+	}
+	return 0
+}
+
+func (t *Translator) callStarted(out *Batch, f *operator.Frame) {
+	name := f.Name.Chars()
+	synthetic := isSynthetic(f)
+	if !synthetic {
+		if t.rounds == 0 || t.phase == idle && !t.sawUsage {
+			t.openRound(out)
+		}
+		t.phase, t.Spoke = callingTools, true
+		t.narrate(out, isTool(name, "PublishReplyFile") || isTool(name, "SuggestReplies") || isTool(name, "ProposeRestart"))
+	}
+	if len(t.calls.open) == maxOpenCalls {
+		t.calls.open = t.calls.open[1:]
+	}
+	if len(f.ID)+len(name) <= maxNameBytes {
+		call := toolCall{id: string(f.ID.Chars()), name: string(name), synthetic: synthetic}
+		if !synthetic && isTool(name, "AskUser") {
+			t.calls.asks++
+			call.ask = t.calls.asks
+		}
+		t.calls.open = append(t.calls.open, call)
+	}
+
+	arguments := []byte(f.Arguments)
+	if isAbsent(f.Arguments) {
+		arguments = []byte("{}")
+	}
+	b := chars(chars(begin(out.Full, "tool_call"), "id", f.ID.Chars()), "name", name)
+	out.tool(quoted(b, "arguments", arguments), synthetic)
+}
+
+func callProgress(out *Batch, f *operator.Frame) {
+	b := chars(begin(out.Full, "tool_progress"), "id", f.ID.Chars())
+	var text strings.Builder
+	partial := decode[struct {
+		Content []struct {
+			Text string `json:"text"`
+		} `json:"content"`
+	}](f.Partial)
+	for _, block := range partial.Content {
+		text.WriteString(block.Text)
+	}
+	if text.Len() > 0 {
+		out.Full = line(quoted(b, "content", text.String()))
+	} else {
+		out.Full = line(content(b, f.Partial))
+	}
+}
+
+func (t *Translator) callCompleted(out *Batch, f *operator.Frame) {
+	call, realCalls := toolCall{synthetic: isSynthetic(f)}, 0
+	open := t.calls.open[:0]
+	for _, c := range t.calls.open {
+		if c.id == string(f.ID.Chars()) {
+			call = c
+			continue
+		}
+		if open = append(open, c); !c.synthetic {
+			realCalls++
+		}
+	}
+	t.calls.open = open
+
+	millis, err := strconv.ParseFloat(string(f.Millis), 64)
+	if err != nil || millis < 0 || millis > math.MaxInt32 {
+		millis = 0
+	} else if !call.synthetic {
+		out.ToolSeconds = append(out.ToolSeconds, millis/1000)
+	}
+	if !call.synthetic && realCalls == 0 {
+		t.phase = idle
+	}
+
+	name := f.Name.Chars()
+	if len(name) == 0 {
+		name = []byte(call.name)
+	}
+	b := chars(chars(begin(out.Full, "tool_result"), "id", f.ID.Chars()), "name", name)
+	b = number(content(b, f.Content), "durationMs", int64(math.Round(millis)))
+	out.tool(flag(b, "isError", string(f.IsError) == "true"), call.synthetic)
+}
+
+// tool ends a tool frame. Plain sockets hear only of the main model's calls.
+func (b *Batch) tool(frame []byte, synthetic bool) {
+	if synthetic {
+		b.Full = line(flag(frame, "synthetic", true))
+	} else {
+		b.both(line(frame))
+	}
+}
+
+// content adds a value as a string, which is what clients count on.
+func content(b []byte, value operator.Raw) []byte {
+	if value.IsString() || isAbsent(value) {
+		return chars(b, "content", value.Chars())
+	}
+	return quoted(b, "content", value)
+}
+
+func isAbsent(value operator.Raw) bool { return len(value) == 0 || string(value) == "null" }
+
+func isSynthetic(f *operator.Frame) bool {
+	return decode[struct {
+		Synthetic bool `json:"synthetic"`
+	}](f.EventMeta).Synthetic
+}
+
+// isTool matches a built-in tool, also where it is served over MCP.
+func isTool(name []byte, tool string) bool {
+	server, found := bytes.CutSuffix(name, []byte(tool))
+	return found && (len(server) == 0 || bytes.HasPrefix(server, []byte("mcp__")) && bytes.HasSuffix(server, []byte("__")))
+}
