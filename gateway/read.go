@@ -1,0 +1,158 @@
+package gateway
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/gobwas/ws"
+	"github.com/gobwas/ws/wsutil"
+
+	"github.com/ttygate/ttygate/bridge"
+)
+
+// A hearing reader tells the patrol that the client is alive.
+type hearing struct {
+	socket *socket
+	early  []byte // arrived with the handshake
+}
+
+func (h *hearing) Read(p []byte) (n int, err error) {
+	if len(h.early) > 0 {
+		n = copy(p, h.early)
+		h.early = h.early[n:]
+		return n, nil
+	}
+	if n, err = h.socket.conn.Read(p); n > 0 {
+		h.socket.heard.Store(true)
+	}
+	return n, err
+}
+
+// readLoop handles the client's frames, and returns the reason to stop.
+func (s *socket) readLoop() *closing {
+	for {
+		header, err := s.in.NextFrame()
+		switch {
+		case err != nil:
+		case header.OpCode.IsControl():
+			err = s.readControl(header, &s.in)
+		case header.OpCode == ws.OpText:
+			err = s.readMessage()
+		default:
+			err = closeBinary
+		}
+		if err != nil {
+			return closingFor(err)
+		}
+	}
+}
+
+func closingFor(err error) *closing {
+	if why, ok := errors.AsType[*closing](err); ok {
+		return why
+	}
+	_, violation := errors.AsType[ws.ProtocolError](err)
+	switch {
+	case errors.Is(err, wsutil.ErrInvalidUTF8), errors.Is(err, ws.ErrProtocolInvalidUTF8):
+		return closeBadUTF8
+	case violation, errors.Is(err, ws.ErrHeaderLengthMSB):
+		return closeProtocol
+	case errors.Is(err, wsutil.ErrMessageTooLarge):
+		return closeTooLarge
+	}
+	return closeDropped
+}
+
+// readControl handles a control frame, which may come between the fragments of a message.
+func (s *socket) readControl(header ws.Header, frame io.Reader) error {
+	payload := make([]byte, header.Length) // at most 125 bytes, or the header was refused
+	if _, err := io.ReadFull(frame, payload); err != nil {
+		return err
+	}
+	switch {
+	case header.OpCode == ws.OpPing:
+		s.queueControl(ws.OpPong, payload)
+		s.Flush()
+	case header.OpCode == ws.OpPong:
+		if len(payload) == 8 {
+			s.session.Answered(binary.BigEndian.Uint64(payload))
+		}
+	case len(payload) == 0:
+		return closedByClient(ws.StatusNoStatusRcvd)
+	default:
+		code, reason := ws.ParseCloseFrameData(payload)
+		if code >= 1012 && code <= 1014 { // registered since RFC 6455, and unknown to the library
+			code = ws.StatusNormalClosure
+		}
+		if code >= 5000 {
+			return closeProtocol
+		}
+		if err := ws.CheckCloseFrameData(code, reason); err != nil {
+			return err
+		}
+		return closedByClient(code)
+	}
+	return nil
+}
+
+// readMessage spools one text message as it arrives, and hands it to the session.
+func (s *socket) readMessage() error {
+	message := s.gateway.config.Spool.New()
+	defer message.Close()
+	refused, err := s.receive(message)
+	switch {
+	case err != nil:
+		return err
+	case !s.gateway.config.Authority.Live(s.grant.Load(), time.Now()):
+		return closeExpired
+	case refused != nil:
+		s.session.Refuse("", refused)
+	default:
+		if renewal := s.session.Handle(message); renewal != nil {
+			s.renew(renewal)
+		}
+	}
+	return nil
+}
+
+// receive reads to the end of the message even if it cannot be kept, so that the socket lives on.
+func (s *socket) receive(message *bridge.Spooled) (refused, err error) {
+	s.inMessage.Store(1)
+	defer s.inMessage.Store(0)
+	buffer := writeBuffers.Get().(*writeBuffer)
+	defer writeBuffers.Put(buffer)
+	for {
+		n, err := s.in.Read(buffer[:])
+		if refused == nil {
+			if _, refused = message.Write(buffer[:n]); refused != nil {
+				message.Close()
+			}
+		}
+		if err == io.EOF { //nolint:errorlint // Only the bare value ends a message.
+			return refused, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s *socket) renew(renewal *bridge.Renewal) {
+	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
+	defer cancel()
+	grant, err := s.gateway.check(ctx, renewal.Token)
+	if err == nil {
+		if err = grant.Renews(s.grant.Load(), s.conversation); err != nil {
+			s.gateway.config.Metrics.AuthFailures["forbidden"].Inc()
+		}
+	}
+	if err != nil {
+		s.session.Refuse(renewal.ID, err)
+		return
+	}
+	s.grant.Store(grant)
+	s.session.Renewed(grant.Expires)
+}

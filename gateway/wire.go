@@ -1,0 +1,118 @@
+package gateway
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	// What one round of a socket's writer takes from its queue: two TLS records.
+	writeBytes = 32 << 10
+	// An HTTP caller that takes nothing for this long has gone.
+	stallTimeout = 30 * time.Second
+)
+
+// The spare room is for what TLS adds.
+var writeBuffers = sync.Pool{New: func() any { return new([writeBytes + 512]byte) }}
+
+type writeBuffer = [writeBytes + 512]byte
+
+// A wire is the TCP connection below TLS.
+//
+// Once it is corked, Write only collects bytes, and the socket's writer sends
+// them without waiting. That lets any goroutine write to any socket: a TLS
+// connection cannot be written without blocking in any other way.
+type wire struct {
+	net.Conn
+	tcp   *net.TCPConn
+	raw   syscall.RawConn
+	lobby *lobby
+	place *list.Element // under the lobby's lock
+
+	mu        sync.Mutex // TLS also writes from Read, to answer a key update
+	corked    bool
+	buffer    *writeBuffer
+	collected []byte
+}
+
+func newWire(tcp *net.TCPConn, l *lobby) (*wire, error) {
+	raw, err := tcp.SyscallConn()
+	return &wire{Conn: tcp, tcp: tcp, raw: raw, lobby: l}, err
+}
+
+type wireKey struct{}
+
+func withWire(ctx context.Context, conn net.Conn) context.Context {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	return context.WithValue(ctx, wireKey{}, conn)
+}
+
+func wireOf(r *http.Request) *wire { return r.Context().Value(wireKey{}).(*wire) }
+
+func (w *wire) Close() error {
+	w.lobby.leave(w)
+	return w.Conn.Close()
+}
+
+// CloseWrite lets net/http end a response cleanly while a refused body is still arriving.
+func (w *wire) CloseWrite() error { return w.tcp.CloseWrite() }
+
+func (w *wire) cork() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.corked = true
+}
+
+var errUnread = errors.New("the client provokes answers and does not read them")
+
+func (w *wire) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	if !w.corked {
+		w.mu.Unlock()
+		_ = w.SetWriteDeadline(time.Now().Add(stallTimeout)) // fails only once closed, as the write then does
+		return w.Conn.Write(p)
+	}
+	defer w.mu.Unlock()
+	if w.buffer == nil {
+		w.buffer = writeBuffers.Get().(*writeBuffer)
+		w.collected = w.buffer[:0]
+	}
+	if len(w.collected) > 4*writeBytes {
+		return 0, errUnread
+	}
+	w.collected = append(w.collected, p...)
+	return len(p), nil
+}
+
+// send writes what has been collected, as far as the kernel takes it at once, and returns the rest.
+func (w *wire) send() (rest []byte, err error) {
+	w.mu.Lock()
+	buffer, collected := w.buffer, w.collected
+	w.buffer, w.collected = nil, nil
+	w.mu.Unlock()
+	if buffer == nil {
+		return nil, nil
+	}
+	defer writeBuffers.Put(buffer)
+
+	n := 0
+	if closed := w.raw.Control(func(fd uintptr) { n, err = syscall.Write(int(fd), collected) }); closed != nil {
+		return nil, closed
+	}
+	if errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EINTR) {
+		n, err = 0, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return append([]byte(nil), collected[n:]...), nil
+}

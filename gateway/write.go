@@ -1,0 +1,217 @@
+package gateway
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"runtime"
+	"sync"
+
+	"github.com/gobwas/ws"
+
+	"github.com/ttygate/ttygate/bridge"
+)
+
+// A writer with other things to do hands over after this many rounds.
+const roundsInARow = 4
+
+var framing = &bridge.Framing{
+	Header: func(dst []byte, size int) []byte { return appendHeader(dst, ws.OpText, size) },
+	Probe: func(dst []byte, probe uint64) []byte {
+		return binary.BigEndian.AppendUint64(appendHeader(dst, ws.OpPing, 8), probe)
+	},
+}
+
+// appendHeader is ws.WriteHeader for a whole, unmasked frame, without its allocation for every token.
+func appendHeader(dst []byte, op ws.OpCode, size int) []byte {
+	first := 0x80 | byte(op)
+	switch {
+	case size < 126:
+		return append(dst, first, byte(size))
+	case size <= math.MaxUint16:
+		return binary.BigEndian.AppendUint16(append(dst, first, 126), uint16(size))
+	default:
+		return binary.BigEndian.AppendUint64(append(dst, first, 127), uint64(size))
+	}
+}
+
+func appendControl(dst []byte, op ws.OpCode, payload []byte) []byte {
+	return append(appendHeader(dst, op, len(payload)), payload...)
+}
+
+// queueControl queues a ping or a pong. If many are unsent, RFC 6455 section 5.5.3 lets the latest stand for them.
+func (s *socket) queueControl(op ws.OpCode, payload []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.control) > 4<<10 {
+		s.control = nil
+	}
+	s.control = appendControl(s.control, op, payload)
+}
+
+// Flush implements bridge.Socket. It becomes the writer, or leaves word for the one there is.
+func (s *socket) Flush() {
+	s.mu.Lock()
+	busy := s.writing || s.over
+	s.writing, s.again = true, busy
+	s.mu.Unlock()
+	if !busy {
+		s.write()
+	}
+}
+
+// FlushLater implements bridge.Socket.
+func (s *socket) FlushLater() {
+	s.mu.Lock()
+	handled := s.listed || s.writing
+	s.listed, s.again = s.listed || !s.writing, s.writing
+	s.mu.Unlock()
+	if !handled {
+		s.gateway.flusher.add(s)
+	}
+}
+
+// write is the one path to the client, for frames of every kind. It never waits.
+func (s *socket) write() {
+	for round := 1; ; round++ {
+		more, last, err := s.encode()
+		var rest []byte
+		if err == nil {
+			rest, err = s.wire.send()
+		}
+		if len(rest) > 0 {
+			s.waitForClient(rest, last)
+			return
+		}
+		if s.wrote(err, last) {
+			return
+		}
+
+		s.mu.Lock()
+		more = more || s.again
+		goOn := more && round < roundsInARow
+		s.writing = goOn
+		s.mu.Unlock()
+		if !goOn {
+			if more {
+				s.FlushLater()
+			}
+			return
+		}
+	}
+}
+
+// encode passes one buffer of frames through TLS. It reports whether more are queued, and whether the close frame was among them.
+func (s *socket) encode() (more, last bool, err error) {
+	buffer := writeBuffers.Get().(*writeBuffer)
+	defer writeBuffers.Put(buffer)
+	b := buffer[:0:writeBytes]
+
+	s.mu.Lock()
+	if !s.midFrame {
+		b, s.control = append(b, s.control...), nil
+	}
+	s.again = s.control != nil
+	why, closeIsDue := s.closing, s.goodbye != nil
+	s.mu.Unlock()
+
+	b, more, s.midFrame = s.session.Take(b, framing)
+	if last = closeIsDue && !more; last && !s.midFrame {
+		b = why.appendFrame(buffer[:len(b)])
+	}
+	if len(b) > 0 {
+		_, err = s.conn.Write(b)
+	}
+	if last {
+		s.endTLS()
+	}
+	return more, last, err
+}
+
+// waitForClient hands the writer's part to a goroutine that can wait until the client reads.
+func (s *socket) waitForClient(rest []byte, last bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.over {
+		return
+	}
+	s.stalled.Go(func() {
+		s.session.Stalled(len(rest))
+		_, err := s.wire.Conn.Write(rest)
+		s.session.Stalled(0)
+		if !s.wrote(err, last) {
+			s.write()
+		}
+	})
+}
+
+// wrote reports whether that write was the end.
+func (s *socket) wrote(err error, last bool) bool {
+	if err != nil {
+		s.close(closeDropped)
+	}
+	if err != nil || last {
+		s.stopWriting()
+	}
+	return err != nil || last
+}
+
+func (s *socket) stopWriting() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.over && s.goodbye != nil {
+		close(s.goodbye)
+	}
+	s.over = true
+}
+
+// A flusher writes to the sockets of large audiences in turn. Frames that are
+// queued for a socket while it waits its turn share one write.
+type flusher struct {
+	mu      sync.Mutex
+	wake    sync.Cond
+	waiting []*socket // each at most once
+	stopped bool
+}
+
+func (f *flusher) add(s *socket) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.waiting = append(f.waiting, s)
+	f.wake.Signal()
+}
+
+// run works until ctx ends, on at most half the processors, which leaves the rest for the agent's streams.
+func (f *flusher) run(ctx context.Context) {
+	var workers sync.WaitGroup
+	for range max(1, runtime.GOMAXPROCS(0)/2) {
+		workers.Go(func() {
+			for s := f.next(); s != nil; s = f.next() {
+				s.mu.Lock()
+				s.listed = false
+				s.mu.Unlock()
+				s.Flush()
+			}
+		})
+	}
+	<-ctx.Done()
+	f.mu.Lock()
+	f.stopped = true
+	f.wake.Broadcast()
+	f.mu.Unlock()
+	workers.Wait()
+}
+
+func (f *flusher) next() *socket {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for len(f.waiting) == 0 {
+		if f.stopped {
+			return nil
+		}
+		f.wake.Wait()
+	}
+	s := f.waiting[0]
+	f.waiting[0], f.waiting = nil, f.waiting[1:]
+	return s
+}
