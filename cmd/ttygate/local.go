@@ -1,0 +1,115 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/ttygate/ttygate/auth"
+	"github.com/ttygate/ttygate/cmd/ttygate/attach"
+	"github.com/ttygate/ttygate/cmd/ttygate/mcp"
+	"github.com/ttygate/ttygate/gateway/certs"
+)
+
+// The commands in this file talk to a gateway that runs on this host, with the same settings.
+
+const probeTimeout = 3 * time.Second
+
+// reach returns the address at which a listener is reached from this host.
+func reach(listener, anyHost string) string {
+	host, port, _ := net.SplitHostPort(listener)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = anyHost
+	}
+	return net.JoinHostPort(host, port)
+}
+
+func adminURL(listener string) string { return "http://" + reach(listener, "127.0.0.1") }
+
+// callAdmin sends one request to the admin listener, and returns its refusal if any.
+func callAdmin(ctx context.Context, method, url, token string, body []byte) error {
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request) // never through a proxy
+	if err != nil {
+		return fmt.Errorf("no gateway answers at TTY_ADMIN_LISTEN: %w", err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode/100 == 2 {
+		return nil
+	}
+	var refusal struct{ Error string }
+	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<16)).Decode(&refusal) // the status stands in
+	return errors.New(cmp.Or(refusal.Error, response.Status))
+}
+
+func probe(ctx context.Context, env *environment, path string) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	return callAdmin(ctx, http.MethodGet, adminURL(env.AdminListen)+path, "", nil)
+}
+
+func drain(ctx context.Context, env *environment) error {
+	token, err := firstToken("TTY_TOKEN", env.Token, env.TokenFile)
+	if err != nil {
+		return err
+	}
+	if token == "" {
+		return errors.New("drain needs TTY_TOKEN or TTY_TOKEN_FILE")
+	}
+	return callAdmin(ctx, http.MethodPost, adminURL(env.AdminListen)+"/drain", token, nil)
+}
+
+func firstToken(name, value, file string) (string, error) {
+	tokens, err := auth.LoadTokens(value, file)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", name, err)
+	}
+	return tokens.First(), nil
+}
+
+func runMCP(ctx context.Context, env *environment) error {
+	token, err := firstToken("TTY_NOTIFY_TOKEN", env.NotifyToken, env.NotifyTokenFile)
+	if err != nil {
+		return err
+	}
+	return mcp.Run(ctx, mcp.Config{
+		AdminURL: adminURL(env.AdminListen), Token: token, Version: version,
+		AgentConversation: os.Getenv("MONO_AGENT_MCP_PRODUCING_CONVERSATION_ID"),
+	})
+}
+
+func runAttach(env *environment, args []string) error {
+	token, err := firstToken("TTY_TOKEN", env.Token, env.TokenFile)
+	if err != nil {
+		return err
+	}
+	config := attach.Config{Token: token, DefaultURL: socketURL(new(checker).onOff("", env.TLS), env.Listen, env.Path)}
+	for _, dir := range []string{env.DataDir, stateFolder("ttygate"), stateFolder(demoFolder)} {
+		if dir, err := expandHome(dir); err == nil && dir != "" {
+			config.LocalCAs = append(config.LocalCAs, certs.CAFile(dir))
+		}
+	}
+	return attach.Run(context.Background(), args, config)
+}
+
+func socketURL(secure bool, listener, path string) string {
+	scheme := "ws://"
+	if secure {
+		scheme = "wss://"
+	}
+	return scheme + reach(listener, "localhost") + path
+}

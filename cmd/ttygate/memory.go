@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/rs/zerolog"
+)
+
+const (
+	// A second in which less is allocated than this counts as quiet. Pings and scrapes stay below it.
+	quietBytes = 512 << 10
+	// Less garbage than this is not worth a collection.
+	worthReturning = 1 << 20
+)
+
+// tendMemory keeps the heap inside the container's limit, and returns memory to
+// the system once a load has passed. Left alone, Go takes minutes over that.
+func tendMemory(ctx context.Context, log zerolog.Logger) {
+	if _, err := memlimit.Set(memlimit.WithRatio(0.75)); err != nil { // the rest is for code and one mapped message
+		log.Debug().Err(err).Msg("no container memory limit")
+	}
+
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	var lastSecond, lastReturn uint64
+	everySecond(ctx, func() {
+		metrics.Read(samples)
+		allocated, live := samples[0].Value.Uint64(), samples[1].Value.Uint64()
+		if allocated-lastSecond < quietBytes && allocated-lastReturn > max(worthReturning, live/4) {
+			runtime.GC() // pooled buffers survive one collection
+			debug.FreeOSMemory()
+			lastReturn = allocated
+		}
+		lastSecond = allocated
+	})
+}

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	stdlog "log"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/term"
+
+	"github.com/ttygate/ttygate/auth"
+	"github.com/ttygate/ttygate/bridge"
+	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/schedule"
+	"github.com/ttygate/ttygate/gateway"
+	"github.com/ttygate/ttygate/gateway/certs"
+	"github.com/ttygate/ttygate/metrics"
+)
+
+// serve runs the gateway until ctx ends. It calls listening, if given, once both listeners are open.
+func serve(ctx context.Context, env *environment, listening func(s *settings, main, admin net.Addr)) error {
+	s, err := env.check()
+	if err != nil {
+		return err
+	}
+	log, m := newLogger(s.logLevel), metrics.New(version)
+	if unknown := unknownSettings(); len(unknown) > 0 {
+		log.Warn().Strs("names", unknown).Msg("these are not settings, and are ignored; see ttygate help")
+	}
+	if err := prepareDataDir(s.dataDir); err != nil {
+		return fmt.Errorf("TTY_DATA_DIR: %w", err)
+	}
+
+	s.agent.Log, s.agent.Metrics = log, m
+	agent := operator.New(s.agent)
+	defer agent.Close()
+
+	// The store comes first: its lock keeps a second gateway off the whole folder.
+	s.messages.Agent, s.messages.Log, s.messages.Metrics = agent, log, m
+	messages, err := schedule.Open(s.messages)
+	if err != nil {
+		return err
+	}
+	defer messages.Close()
+
+	s.auth.Log = log
+	authority, err := auth.New(s.auth)
+	if err != nil {
+		return err
+	}
+
+	main, err := listen(ctx, "TTY_LISTEN", s.listen)
+	if err != nil {
+		return err
+	}
+	defer main.Close()
+	admin, err := listen(ctx, "TTY_ADMIN_LISTEN", s.adminListen)
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+
+	// Each part stops before those that were started before it, as it may use them.
+	edge := s.gateway
+	if s.useTLS {
+		s.certs.Listen, s.certs.Log, s.certs.Metrics = main.Addr(), log, m
+		source, err := certs.New(s.certs)
+		if err != nil {
+			return err
+		}
+		edge.TLS, edge.TLSReady = source.TLSConfig(), source.Ready
+		defer start(source.Run)()
+	}
+	defer start(func(ctx context.Context) { tendMemory(ctx, log) })()
+	defer start(authority.Run)()
+	defer start(func(ctx context.Context) { reloadKey(ctx, s.agentKey, log) })()
+	defer start(agent.Watch)()
+
+	spool := bridge.NewSpool(s.dataDir, bridge.MaxSpoolBytes, m)
+	s.hub.Agent, s.hub.Mailbox, s.hub.Spool, s.hub.Log, s.hub.Metrics = agent, messages, spool, log, m
+	hub := bridge.NewHub(s.hub)
+	defer start(func(ctx context.Context) { messages.Run(ctx, hub) })()
+	defer start(hub.Run)()
+
+	log.Info().Stringer("listen", main.Addr()).Stringer("admin", admin.Addr()).Bool("tls", s.useTLS).Str("version", version).Msg("listening")
+	if listening != nil {
+		listening(s, main.Addr(), admin.Addr())
+	}
+	edge.Authority, edge.Hub, edge.Spool, edge.Messages, edge.Agent, edge.Log, edge.Metrics = authority, hub, spool, messages, agent, log, m
+	return gateway.New(edge).Serve(ctx, main, admin)
+}
+
+// start runs a part in the background. What it returns stops the part, and waits for it.
+func start(run func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { run(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func listen(ctx context.Context, setting, address string) (net.Listener, error) {
+	config := net.ListenConfig{KeepAlive: -1} // sockets have pings, and requests have deadlines
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; set %s to another address", err, setting)
+	}
+	return listener, nil
+}
+
+// prepareDataDir makes the folder, and closes it to others if we may. A mounted
+// volume's root may be another user's; the files in it are owner-only either way.
+func prepareDataDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if info, err := os.Stat(dir); err == nil && info.Mode()&(os.ModeSticky|os.ModeSetgid) == 0 { // not shared on purpose
+		_ = os.Chmod(dir, 0o700)
+	}
+	return nil
+}
+
+func reloadKey(ctx context.Context, key *auth.Secret, log zerolog.Logger) {
+	var reported bool
+	everySecond(ctx, func() {
+		err := key.Reload()
+		if err != nil && !reported {
+			log.Warn().Err(err).Msg("TTY_AGENT_KEY_FILE cannot be read")
+		}
+		reported = err != nil
+	})
+}
+
+func everySecond(ctx context.Context, do func()) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			do()
+		}
+	}
+}
+
+// newLogger writes JSON, or columns on a terminal. The standard logger goes there too.
+func newLogger(level zerolog.Level) zerolog.Logger {
+	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
+	log := zerolog.New(os.Stderr)
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly})
+	}
+	log = log.Level(level).With().Timestamp().Logger()
+	stdlog.SetFlags(0)
+	stdlog.SetOutput(log.With().Str(zerolog.LevelFieldName, zerolog.LevelWarnValue).Logger())
+	return log
+}

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/ttygate/ttygate/auth"
+	"github.com/ttygate/ttygate/bridge"
+	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/schedule"
+	"github.com/ttygate/ttygate/gateway"
+	"github.com/ttygate/ttygate/gateway/certs"
+)
+
+// settings is the checked environment, as each part's configuration. The parts' links are left to serve.
+type settings struct {
+	listen, adminListen string
+	dataDir             string
+	logLevel            zerolog.Level
+	useTLS              bool
+	agentKey            *auth.Secret
+
+	auth     auth.Config
+	certs    certs.Config
+	agent    operator.Config
+	messages schedule.Config
+	hub      bridge.Config
+	gateway  gateway.Config
+}
+
+// check names every bad setting at once, and shows no value that could be a secret.
+func (env *environment) check() (*settings, error) {
+	var c checker
+	s := &settings{
+		listen:      c.address("TTY_LISTEN", env.Listen),
+		adminListen: c.address("TTY_ADMIN_LISTEN", env.AdminListen),
+		dataDir:     c.folder("TTY_DATA_DIR", cmp.Or(env.DataDir, stateFolder("ttygate"))),
+		logLevel:    c.level("TTY_LOG_LEVEL", env.LogLevel),
+		useTLS:      c.onOff("TTY_TLS", env.TLS),
+	}
+	env.checkAccess(&c, s)
+	env.checkCertificates(&c, s)
+	env.checkAgent(&c, s)
+	env.checkMessages(&c, s)
+
+	s.hub = bridge.Config{
+		Handle: env.Handle, Name: env.Name, Description: env.Description,
+		AbandonAfter: c.duration("TTY_ABANDON_AFTER", env.AbandonAfter),
+		MaxTurns:     c.count("TTY_MAX_TURNS", env.MaxTurns),
+		MaxBuffer:    c.size("TTY_MAX_BUFFER", env.MaxBuffer, 1<<20, 1<<40),
+		// It is on disk twice for a moment: as it came, and as the agent takes it.
+		MaxMessage: c.size("TTY_MAX_MESSAGE", env.MaxMessage, 1<<10, bridge.MaxSpoolBytes/2),
+	}
+	s.gateway = gateway.Config{
+		Path: env.Path, Origins: c.origins("TTY_ORIGINS", env.Origins), Zone: s.messages.Zone,
+		Console:      c.onOff("TTY_CONSOLE", env.Console),
+		Proxy:        env.OperatorToken != "" || env.OperatorTokenFile != "",
+		MaxMessage:   s.hub.MaxMessage,
+		MaxSockets:   c.count("TTY_MAX_SOCKETS", env.MaxSockets),
+		DrainTimeout: c.duration("TTY_DRAIN_TIMEOUT", env.DrainTimeout),
+	}
+	c.require("TTY_PATH", socketPath.MatchString(env.Path) && path.Clean(env.Path) == env.Path, "must be a path such as /tty")
+	c.require("TTY_PATH", !ownPath.MatchString(env.Path), "is taken by another route")
+
+	if len(c.problems) > 0 {
+		return nil, errors.New("bad settings (see ttygate help):\n  " + strings.Join(c.problems, "\n  "))
+	}
+	return s, nil
+}
+
+var (
+	socketPath = regexp.MustCompile(`^/[\w./~-]+$`)
+	ownPath    = regexp.MustCompile(`^/(client\.js$|console/|gui/|v1/(tickets$|conversations/))`)
+)
+
+func (env *environment) checkAccess(c *checker, s *settings) {
+	tokens := func(name, value, file string) *auth.Secret {
+		secret, err := auth.LoadTokens(value, file)
+		if file != "" {
+			name += "_FILE"
+		}
+		c.note(name, err)
+		return secret
+	}
+	s.auth = auth.Config{
+		Token:         tokens("TTY_TOKEN", env.Token, env.TokenFile),
+		NotifyToken:   tokens("TTY_NOTIFY_TOKEN", env.NotifyToken, env.NotifyTokenFile),
+		OperatorToken: tokens("TTY_OPERATOR_TOKEN", env.OperatorToken, env.OperatorTokenFile),
+		JWKSURL:       env.JWKSURL, Issuer: env.JWTIssuer, Audience: env.JWTAudience, DataDir: s.dataDir,
+	}
+	c.require("TTY_TOKEN", s.auth.Token == nil || s.auth.Token.First() != "",
+		"is required: make one with `openssl rand -hex 32`, or try `ttygate demo`")
+	c.together("TTY_JWKS_URL, TTY_JWT_ISSUER and TTY_JWT_AUDIENCE", env.JWKSURL, env.JWTIssuer, env.JWTAudience)
+	c.webURL("TTY_JWKS_URL", env.JWKSURL)
+}
+
+func (env *environment) checkCertificates(c *checker, s *settings) {
+	s.certs = certs.Config{
+		CertFile: env.TLSCert, KeyFile: env.TLSKey, Hosts: list(env.TLSHosts), DataDir: s.dataDir,
+		ACMEDomains: list(env.ACMEDomains), ACMEEmail: env.ACMEEmail, ACMECA: env.ACMECA, ACMECARoot: env.ACMECARoot,
+	}
+	files, acme := env.TLSCert+env.TLSKey != "", len(s.certs.ACMEDomains) > 0
+	c.together("TTY_TLS_CERT and TTY_TLS_KEY", env.TLSCert, env.TLSKey)
+	c.readable("TTY_TLS_CERT", env.TLSCert)
+	c.readable("TTY_TLS_KEY", env.TLSKey)
+	c.readable("TTY_ACME_CA_ROOT", env.ACMECARoot)
+	c.webURL("TTY_ACME_CA", env.ACMECA)
+	c.require("TTY_ACME_DOMAINS", !files || !acme, "and TTY_TLS_CERT are both set: keep one")
+	c.require("TTY_ACME_DOMAINS", acme || env.ACMEEmail+env.ACMECA+env.ACMECARoot == "", "is needed for the other TTY_ACME_ settings")
+	c.require("TTY_TLS", s.useTLS || !files && !acme, "is off, yet a certificate is set: keep one")
+}
+
+func (env *environment) checkAgent(c *checker, s *settings) {
+	var err error
+	s.agent.AllowRemote = c.onOff("TTY_AGENT_ALLOW_REMOTE", env.AgentAllowRemote)
+	if env.AgentURL != "" {
+		s.agent.URL, err = operator.ParseURL(env.AgentURL, s.agent.AllowRemote)
+		c.note("TTY_AGENT_URL", err)
+	} else {
+		s.agent.Registry = c.folder("TTY_AGENT_REGISTRY", env.AgentRegistry)
+	}
+	s.agentKey, err = env.loadAgentKey()
+	c.note("TTY_AGENT_KEY", err)
+	s.agent.Key = s.agentKey.First
+}
+
+func (env *environment) loadAgentKey() (*auth.Secret, error) {
+	if env.AgentKey == "" && env.AgentKeyFile == "" {
+		return auth.LoadSecret(os.Getenv("MONO_AGENT_TUI_API_KEY"), "")
+	}
+	return auth.LoadSecret(env.AgentKey, env.AgentKeyFile)
+}
+
+func (env *environment) checkMessages(c *checker, s *settings) {
+	s.messages = schedule.Config{DataDir: s.dataDir, Handle: env.Handle, FallbackURL: env.FallbackURL, CronRoutes: make(map[string]string)}
+	c.webURL("TTY_FALLBACK_URL", env.FallbackURL)
+	zone, err := schedule.LoadZone(env.Timezone)
+	c.note("TTY_TIMEZONE", err)
+	s.messages.Zone = cmp.Or(zone, time.UTC)
+
+	for _, item := range list(env.CronRoutes) {
+		job, conversation, _ := strings.Cut(item, "=")
+		job, conversation = strings.TrimSpace(job), strings.TrimSpace(conversation)
+		_, repeated := s.messages.CronRoutes[job]
+		c.require("TTY_CRON_ROUTES", job != "" && operator.CheckID(conversation) == nil, fmt.Sprintf("has %q, which is not job=conversation", item))
+		c.require("TTY_CRON_ROUTES", !repeated, fmt.Sprintf("names the job %q twice", job))
+		s.messages.CronRoutes[job] = conversation
+	}
+}
+
+// origins returns each as a browser sends it: in lower case, with no last slash and no default port.
+func (c *checker) origins(name, value string) (origins []string) {
+	for _, item := range list(strings.ToLower(value)) {
+		if item == "*" {
+			return nil
+		}
+		u, err := url.Parse(item)
+		if err != nil || u.Scheme == "" || u.Host == "" || strings.TrimSuffix(item, "/") != u.Scheme+"://"+u.Host || strings.Contains(item, "*") {
+			c.require(name, false, "must list exact origins, such as https://app.example.com")
+			continue
+		}
+		origins = append(origins, u.Scheme+"://"+strings.TrimSuffix(u.Host, map[string]string{"http": ":80", "https": ":443"}[u.Scheme]))
+	}
+	return origins
+}
