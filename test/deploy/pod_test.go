@@ -1,0 +1,175 @@
+package deploy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+// podSpec is the part of a pod that testPod acts on.
+type podSpec struct {
+	InitContainers []container `yaml:"initContainers"`
+	Containers     []container
+	Volumes        []struct {
+		Name   string
+		Secret *struct{ Items []struct{ Key string } }
+	}
+}
+
+type container struct {
+	Name         string
+	Args         []string
+	Env          []struct{ Name, Value string }
+	VolumeMounts []struct {
+		Name      string
+		MountPath string `yaml:"mountPath"`
+	} `yaml:"volumeMounts"`
+	StartupProbe   action `yaml:"startupProbe"`
+	ReadinessProbe action `yaml:"readinessProbe"`
+	Lifecycle      struct {
+		PreStop action `yaml:"preStop"`
+	}
+}
+
+// An action is a probe or a hook.
+type action struct {
+	Exec    *struct{ Command []string }
+	HTTPGet struct {
+		Path string
+		Port int
+	} `yaml:"httpGet"`
+}
+
+var secret = map[string]string{"token": "pod-token-0123456789\n", "notify-token": "pod-notify-0123456789\n"}
+
+// testPod starts and deletes a workload's pod in the order that Kubernetes
+// documents for a native sidecar. It stands in for a kubelet, and proves only
+// that the manifest's settings, mounts, probes and hooks fit the image.
+func testPod(t *testing.T, podman tool, manifests string) {
+	pod := podOf(t, manifests)
+	install, gateway, agent := pod.InitContainers[0], pod.InitContainers[1], pod.Containers[0]
+	k := kubelet{podman, t.TempDir()}
+	k.writeSecrets(t, pod)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(podman.try("logs", gateway.Name, agent.Name))
+		}
+		podman.run(t, "rm", "--all", "--force", "--time=0")
+	})
+
+	k.start(t, install, "--rm")
+	k.start(t, gateway, "--detach")
+	harness.Eventually(t, "the start-up probe, with no agent", func() bool { return k.perform(gateway, gateway.StartupProbe) == nil })
+	k.start(t, agent, "--detach")
+	harness.Eventually(t, "the readiness probe", func() bool { return k.perform(gateway, gateway.ReadinessProbe) == nil })
+
+	podman.run(t, "exec", agent.Name, "/opt/ttygate/ttygate", "version")
+	if _, err := podman.try("cp", agent.Name+":/run/ttygate/token", t.TempDir()); err == nil {
+		t.Error("the agent can read TTY_TOKEN")
+	}
+	socket := harness.Open(t, frontDoor(t, podman, gateway.Name, strings.TrimSpace(secret["token"])))
+	wantReminder(t, socket)
+
+	socket.Send(harness.Input("slow 2s"))
+	socket.Expect("step")
+	var hooks errgroup.Group
+	hooks.Go(func() error { return k.perform(gateway, gateway.Lifecycle.PreStop) })
+	hooks.Go(func() error {
+		hook := k.perform(agent, agent.Lifecycle.PreStop)
+		_, err := podman.try("stop", "--time=0", agent.Name)
+		return errors.Join(hook, err)
+	})
+	check(t, hooks.Wait())
+	podman.run(t, "stop", gateway.Name)
+	if result := socket.Until("result").Last(); result.Status != "ok" {
+		t.Errorf("deleting the pod ended the turn with %v", result)
+	}
+	if code, exit := socket.CloseCode(), podman.run(t, "wait", gateway.Name); code != 1001 || exit != "0" {
+		t.Errorf("close code %d and exit code %s, want 1001 and 0", code, exit)
+	}
+}
+
+func podOf(t *testing.T, manifests string) podSpec {
+	t.Helper()
+	for decoder := yaml.NewDecoder(strings.NewReader(manifests)); ; {
+		var object struct {
+			Spec struct{ Template struct{ Spec podSpec } }
+		}
+		err := decoder.Decode(&object)
+		if errors.Is(err, io.EOF) {
+			t.Fatal("the manifests have no workload")
+		}
+		check(t, err)
+		if pod := object.Spec.Template.Spec; pod.Containers != nil {
+			return pod
+		}
+	}
+}
+
+// A kubelet runs one pod's containers on the test's own network.
+type kubelet struct {
+	podman  tool
+	volumes string // a folder for each, by name
+}
+
+func (k kubelet) writeSecrets(t *testing.T, pod podSpec) {
+	for _, volume := range pod.Volumes {
+		if volume.Secret == nil {
+			continue
+		}
+		var keys []string
+		for _, item := range volume.Secret.Items {
+			keys = append(keys, item.Key)
+		}
+		if keys == nil {
+			keys = slices.Collect(maps.Keys(secret))
+		}
+		for _, key := range keys {
+			write(t, k.volumes, volume.Name+"/"+key, secret[key])
+		}
+	}
+}
+
+func (k kubelet) start(t *testing.T, c container, mode string) {
+	t.Helper()
+	run := k.podman.with("run", mode, "--name", c.Name, "--network=host", "--read-only", "--read-only-tmpfs=false", "--cap-drop=all")
+	references := []string{"$(POD_NAMESPACE)", "default", "$(MEMORY_LIMIT_MIB)", "256"} // the downward API's
+	for _, env := range c.Env {
+		run = run.with("--env", env.Name+"="+strings.NewReplacer(references...).Replace(env.Value))
+		references = append(references, "$("+env.Name+")", env.Value)
+	}
+	for _, mount := range c.VolumeMounts {
+		// As fsGroup leaves a volume: root's, and writable by the group.
+		dir := k.volumes + "/" + mount.Name
+		check(t, errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, 0, 65532), os.Chmod(dir, 0o775|os.ModeSetgid)))
+		run = run.with("--volume", dir+":"+mount.MountPath)
+	}
+	run.with(image).run(t, c.Args...)
+}
+
+func (k kubelet) perform(c container, a action) error {
+	if a.Exec != nil {
+		_, err := k.podman.with("exec", c.Name).try(a.Exec.Command...)
+		return err
+	}
+	// Not 127.0.0.1: a kubelet calls the pod's address, so a listener on that alone would not do.
+	response, err := http.Get(fmt.Sprintf("http://127.0.0.2:%d%s", a.HTTPGet.Port, a.HTTPGet.Path))
+	if err != nil {
+		return err
+	}
+	if err := response.Body.Close(); err != nil || response.StatusCode == http.StatusOK {
+		return err
+	}
+	return fmt.Errorf("%s answered %s", a.HTTPGet.Path, response.Status)
+}
