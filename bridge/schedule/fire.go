@@ -78,10 +78,11 @@ func (s *Service) fire(tx *txn, e *entry) error {
 		e.Due = parked
 		return s.save(tx, e)
 	}
+	l := e.letter(e.Text, allDuties)
 	if e.Cron == "" {
-		tx.room += int64(len(e.Text)) // it moves, and so must not wait for a full store to empty
+		tx.room = max(tx.room, int64(l.size())) // it only moves within the store
 	}
-	err := s.send(tx, e.letter(e.Text, allDuties))
+	err := s.send(tx, l)
 	if refused, ok := errors.AsType[*Error](err); ok {
 		s.store.log.Warn().Err(refused).Str("conversation", e.Conversation).Str("schedule", e.ID).Msg("a schedule waits for room")
 		e.Due = time.Now().Add(postponeBy).UnixMilli()

@@ -27,7 +27,7 @@ const (
 	historyWorkers  = 16
 	promptWorkers   = 32
 
-	agentPoll = 100 * time.Millisecond
+	agentPoll = 250 * time.Millisecond
 )
 
 // Config holds a Service's settings.
@@ -86,7 +86,7 @@ type Service struct {
 	unrecorded queues     // owed to the agent's history
 	arrivals   map[string][]*arrival
 	interrupts map[string]context.CancelFunc // ends a conversation's running delivery
-	recorded   map[string]chan struct{}      // closed when a conversation's history advances; there while a turn waits
+	recorded   map[string]chan struct{}      // closed when a conversation's history advances; made by a turn that waits
 	posting    map[postKey]chan struct{}     // closed when the post of that id has returned
 }
 

@@ -128,6 +128,9 @@ func parseCron(text string, zone *time.Location) (rule, error) {
 	if every, ok := schedule.(cron.ConstantDelaySchedule); ok && every.Delay < time.Minute {
 		err = errors.New("@every needs a minute or more")
 	}
+	if spec, ok := schedule.(*cron.SpecSchedule); ok && (spec.Minute == 0 || spec.Hour == 0) {
+		err = errors.New("a field is empty") // the library would search five years minute by minute
+	}
 	if err != nil {
 		return rule{}, fmt.Errorf("cron %q is not valid (%w): use minute, hour, day of month, month and day of week, as in \"30 9 * * mon-fri\"", text, err)
 	}
