@@ -3,7 +3,6 @@ package schedule
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 )
@@ -12,14 +11,11 @@ const (
 	maxDeliveryBytes = 1 << 20
 	// Sockets that have just been silent for 5 s get only this long for what was posted meanwhile.
 	secondChance = time.Second
-	// New sockets restart a delivery, but cannot put off a message's outcome for longer than this.
-	maxUndecided = 5 * time.Second
 )
 
 // An arrival is a message that has no outcome yet. Service.mu guards it until done is closed.
 type arrival struct {
 	seq      uint64
-	since    time.Time
 	optional bool // dropped unless a socket takes it
 	forward  bool // goes to the fallback unless a socket takes it
 
@@ -42,45 +38,30 @@ func (s *Service) arrivalLocked(conversation string, seq uint64) (int, bool) {
 func (s *Service) Attached(conversation string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.held.seqs[conversation]) == 0 {
-		return
+	if len(s.held.seqs[conversation]) > 0 {
+		s.deliveries.wake(conversation, true)
 	}
-	if interrupt := s.interrupts[conversation]; interrupt != nil {
-		interrupt() // it may be waiting for the dead socket that this one replaces
-	}
-	s.deliveries.wake(conversation, true)
 }
 
 // deliver offers a conversation's mailbox to its sockets, always from the oldest message on.
 func (s *Service) deliver(ctx context.Context, conversation string) (retry bool) {
-	for silent := false; ctx.Err() == nil; {
-		attempt, interrupt := context.WithCancel(ctx)
+	for silent := false; ; {
 		s.mu.Lock()
 		seqs := slices.Clone(s.held.seqs[conversation])
-		s.interrupts[conversation] = interrupt
 		s.mu.Unlock()
-
-		taken, sockets, err := s.offer(attempt, conversation, seqs, silent)
-
-		s.mu.Lock()
-		delete(s.interrupts, conversation)
-		interrupted := errors.Is(attempt.Err(), context.Canceled)
-		interrupt()
-		more := len(seqs) > 0 && ctx.Err() == nil && s.afterOfferLocked(conversation, seqs, taken, sockets, interrupted)
-		s.mu.Unlock()
-		if !more {
+		if len(seqs) == 0 {
+			return false
+		}
+		taken, sockets, err := s.offer(ctx, conversation, seqs, silent)
+		if taken == 0 && ctx.Err() != nil || !s.afterOffer(conversation, seqs, taken, sockets) {
 			return err != nil
 		}
-		silent = taken == 0 && sockets > 0 && !interrupted
+		silent = taken == 0 && sockets > 0
 	}
-	return false
 }
 
 // offer delivers the first of seqs that fit in one call, and returns how many were confirmed.
 func (s *Service) offer(ctx context.Context, conversation string, seqs []uint64, silent bool) (taken, sockets int, err error) {
-	if len(seqs) == 0 {
-		return 0, 0, nil
-	}
 	messages := make([]Message, 0, len(seqs))
 	err = s.store.view(func(tx *txn) error {
 		size := 0
@@ -110,8 +91,10 @@ func (s *Service) offer(ctx context.Context, conversation string, seqs []uint64,
 	return taken, sockets, nil
 }
 
-// afterOfferLocked draws the consequences of an offer of seqs, and reports whether another is due.
-func (s *Service) afterOfferLocked(conversation string, seqs []uint64, taken, sockets int, interrupted bool) (more bool) {
+// afterOffer draws the consequences of an offer of seqs, and reports whether another is due.
+func (s *Service) afterOffer(conversation string, seqs []uint64, taken, sockets int) (more bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var missed []*arrival
 	for _, a := range s.arrivals[conversation] {
 		if a.seq > seqs[len(seqs)-1] {
@@ -119,7 +102,7 @@ func (s *Service) afterOfferLocked(conversation string, seqs []uint64, taken, so
 			break
 		}
 		a.sockets = sockets
-		if taken == 0 && !a.missed && (!interrupted || time.Since(a.since) >= maxUndecided) {
+		if taken == 0 && !a.missed {
 			missed = append(missed, a)
 		}
 	}
@@ -133,7 +116,7 @@ func (s *Service) afterOfferLocked(conversation string, seqs []uint64, taken, so
 			s.giveUpLocked(conversation, a)
 		}
 	}
-	return more || interrupted || taken > 0 && taken < len(seqs)
+	return more || taken > 0 && taken < len(seqs)
 }
 
 // giveUpLocked holds or drops an arrival that nobody took, unless it has an outcome by now.

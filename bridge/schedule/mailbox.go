@@ -140,7 +140,7 @@ func (s *Service) trackLocked(conversation string, seq uint64, owed duties, a *a
 		s.held.push(conversation, seq)
 	}
 	if a != nil {
-		a.seq, a.since = seq, time.Now()
+		a.seq = seq
 		a.forward = owed&toFallback != 0 && s.config.FallbackURL != ""
 		s.arrivals[conversation] = append(s.arrivals[conversation], a)
 		s.deliveries.wake(conversation, a.awaited())

@@ -96,35 +96,6 @@ func TestPostsBehindADeadSocketDoNotAddUpTheirWaits(t *testing.T) {
 	})
 }
 
-func TestNewSocketDoesNotWaitForTheDeadOne(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.withFallback()
-		w.setSocket(dead)
-		time.AfterFunc(time.Second, func() { w.setSocket(live) })
-		began := time.Now()
-		w.post(Post{Text: "one"}, delivered)
-		w.equal("wait", time.Since(began), time.Second)
-		w.pass(time.Second)
-	})
-}
-
-func TestSocketsThatComeAndNeverAnswerCannotStallAPost(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.setSocket(dead)
-		var wg sync.WaitGroup
-		defer wg.Wait()
-		wg.Go(func() {
-			for range 30 {
-				time.Sleep(700 * time.Millisecond)
-				w.Attached(room)
-			}
-		})
-		began := time.Now()
-		w.post(Post{Text: "one"}, held)
-		w.equal("wait", time.Since(began), 5600*time.Millisecond)
-	})
-}
-
 func TestMessageGoesOnWhenItsSenderHangsUp(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.withFallback()

@@ -48,7 +48,8 @@ type Message struct{ ID, Text string }
 // Conversations reaches sockets and runs turns.
 type Conversations interface {
 	// Deliver sends messages in order to every socket that lacks them, and reports whether one
-	// answered a ping behind them. It returns at once with no socket, and within 5 s or when ctx ends.
+	// answered a ping behind them; one that attaches meanwhile counts too. It returns at once
+	// with no socket, and else within 5 s or when ctx ends.
 	Deliver(ctx context.Context, conversation string, messages []Message) (sockets int, confirmed bool)
 	// Prompt runs a turn. It calls starting just before the agent is asked, and stops if that fails.
 	// If it never called starting, nothing ran.
@@ -85,9 +86,8 @@ type Service struct {
 	held       queues     // owed to a socket
 	unrecorded queues     // owed to the agent's history
 	arrivals   map[string][]*arrival
-	interrupts map[string]context.CancelFunc // ends a conversation's running delivery
-	recorded   map[string]chan struct{}      // closed when a conversation's history advances; made by a turn that waits
-	posting    map[postKey]chan struct{}     // closed when the post of that id has returned
+	recorded   map[string]chan struct{}  // closed when a conversation's history advances; made by a turn that waits
+	posting    map[postKey]chan struct{} // closed when the post of that id has returned
 }
 
 // Open opens the store in config.DataDir. Nothing is delivered until Run.
@@ -106,7 +106,6 @@ func Open(config Config) (*Service, error) {
 		held:        queues{seqs: map[string][]uint64{}, gauge: config.Metrics.HeldMessages},
 		unrecorded:  queues{seqs: map[string][]uint64{}, gauge: config.Metrics.VerbatimBacklog},
 		arrivals:    map[string][]*arrival{},
-		interrupts:  map[string]context.CancelFunc{},
 		recorded:    map[string]chan struct{}{},
 		posting:     map[postKey]chan struct{}{},
 	}

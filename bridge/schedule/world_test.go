@@ -309,7 +309,7 @@ func (w *world) wantNothingLeft() {
 	s := w.Service
 	left := map[string]int{}
 	s.mu.Lock()
-	left["memory"] = len(s.held.seqs) + len(s.unrecorded.seqs) + len(s.arrivals) + len(s.interrupts) + len(s.recorded) + len(s.posting)
+	left["memory"] = len(s.held.seqs) + len(s.unrecorded.seqs) + len(s.arrivals) + len(s.recorded) + len(s.posting)
 	s.mu.Unlock()
 	for _, ls := range []*lanes{s.deliveries, s.forwards, s.records, s.prompts} {
 		ls.mu.Lock()
