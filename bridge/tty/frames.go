@@ -100,7 +100,7 @@ func Opening(id, text string, attachments int, source string) []byte {
 	}
 	b := quoted(quoted(begin(make([]byte, 0, 96+cut), "input"), "id", id), "text", text[:cut])
 	b = optional(number(b, "attachments", int64(attachments)), "source", source)
-	return line(flag(b, "truncated", cut < len(text)))
+	return line(marked(b, "truncated", cut < len(text)))
 }
 
 // Stamp appends lines to dst with seq numbers from first on, and returns how many there were.
@@ -164,7 +164,7 @@ func optional(b []byte, name, text string) []byte {
 
 func number(b []byte, name string, n int64) []byte { return strconv.AppendInt(key(b, name), n, 10) }
 
-func flag(b []byte, name string, set bool) []byte {
+func marked(b []byte, name string, set bool) []byte {
 	if !set {
 		return b
 	}

@@ -115,13 +115,13 @@ func (t *Translator) callCompleted(out *Batch, f *operator.Frame) {
 	}
 	b := chars(chars(begin(out.Full, "tool_result"), "id", f.ID.Chars()), "name", name)
 	b = number(content(b, f.Content), "durationMs", int64(math.Round(millis)))
-	out.tool(flag(b, "isError", string(f.IsError) == "true"), call.synthetic)
+	out.tool(marked(b, "isError", string(f.IsError) == "true"), call.synthetic)
 }
 
 // tool ends a tool frame. Plain sockets hear only of the main model's calls.
 func (b *Batch) tool(frame []byte, synthetic bool) {
 	if synthetic {
-		b.Full = line(flag(frame, "synthetic", true))
+		b.Full = line(marked(frame, "synthetic", true))
 	} else {
 		b.both(line(frame))
 	}
