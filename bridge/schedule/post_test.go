@@ -91,8 +91,8 @@ func TestPostsBehindADeadSocketDoNotAddUpTheirWaits(t *testing.T) {
 			}
 		})
 		w.setSocket(live)
-		w.wantReceived(want...)
 		w.wantNothingLeft()
+		w.wantReceived(want...)
 	})
 }
 

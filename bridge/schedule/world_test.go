@@ -148,20 +148,23 @@ func (w *world) setSocket(state socketState) {
 }
 
 func (w *world) Deliver(ctx context.Context, _ string, messages []Message) (int, bool) {
-	w.mu.Lock()
-	state := w.socket
-	if state == live {
-		size := 0
-		for _, m := range messages {
-			size += len(m.Text)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for {
+		w.mu.Lock()
+		state := w.socket
+		if state == live {
+			size := 0
+			for _, m := range messages {
+				size += len(m.Text)
+			}
+			w.received, w.batches = append(w.received, messages...), append(w.batches, size)
 		}
-		w.received, w.batches = append(w.received, messages...), append(w.batches, size)
+		w.mu.Unlock()
+		if state != dead || !sleep(ctx, time.Second) {
+			return min(int(state), 1), state == live
+		}
 	}
-	w.mu.Unlock()
-	if state == dead {
-		sleep(ctx, 5*time.Second)
-	}
-	return min(int(state), 1), state == live
 }
 
 func (w *world) Prompt(ctx context.Context, _, prompt string, starting func() error) (string, error) {
