@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -179,8 +180,7 @@ func (s *server) start(ctx context.Context) error {
 	for ; !s.ready(ctx); time.Sleep(time.Millisecond) {
 		if ctx.Err() != nil {
 			s.stop()
-			output, _ := os.ReadFile(log.Name())
-			return fmt.Errorf("did not become ready:\n%s", output)
+			return s.explain(errors.New("it did not become ready"))
 		}
 	}
 	return nil
@@ -194,6 +194,12 @@ func (s *server) ready(ctx context.Context) bool {
 	}
 	conn, err := net.Dial("tcp", s.addr)
 	return err == nil && conn.Close() == nil
+}
+
+// explain adds the end of the server's log to an error.
+func (s *server) explain(err error) error {
+	log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
+	return fmt.Errorf("%w\nIts log ends:\n%s", err, log[max(0, len(log)-1500):])
 }
 
 func (s *server) remove() {

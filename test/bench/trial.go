@@ -38,7 +38,10 @@ func (r *rig) try(ctx context.Context, srv *server, sc scenario) (float64, error
 	err = cmp.Or(context.Cause(t.ctx), err) // the first failure; the others follow from it
 	t.fail(nil)
 	t.lingering.Wait()
-	return figure, err
+	if err != nil {
+		return 0, srv.explain(err)
+	}
+	return figure, nil
 }
 
 func (t *trial) conversation(i int) string { return fmt.Sprintf("%s-%d", t.id, i) }

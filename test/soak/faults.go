@@ -1,0 +1,170 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// A fault lasts at least as long as hold, and until there is proof that it struck.
+type fault struct {
+	name    string
+	inflict func(s *soak, ctx context.Context, hold time.Duration) error
+}
+
+var (
+	killGateway = fault{"the gateway is killed", (*soak).killGateway}
+	survivable  = []fault{
+		{"the agent is killed", (*soak).killAgent},
+		{"the agent stalls", (*soak).stallAgent},
+		{"the agent sends rubbish", (*soak).babble},
+		{"a client stalls in a flood", (*soak).flood},
+		{"clients vanish", (*soak).vanish},
+		{"the certificate rotates", (*soak).rotateCertificate},
+		{"the token rotates", (*soak).rotateToken},
+	}
+)
+
+// beat is the mean length of a fault, and of the rest after it.
+func (s *soak) beat() time.Duration { return min(s.duration/40, 8*time.Second) + 1 }
+
+// inflict runs the faults. The gateway is killed only in the first half, since a kill
+// would wipe out a leak: the process that is checked at the end has lived through each of the others.
+func (s *soak) inflict(ctx context.Context) error {
+	if err := s.awaitClients(ctx); err != nil {
+		return err
+	}
+	random, start := rand.New(rand.NewPCG(s.seed, 3)), time.Now()
+	play := func(faults []fault, atLeast int, until time.Duration) error {
+		var order []int
+		for i := 0; i < atLeast || time.Since(start) < until; i++ {
+			if i%len(faults) == 0 {
+				order = random.Perm(len(faults))
+			}
+			f := faults[order[i%len(faults)]]
+			fmt.Fprintf(s.out, "%7s  %-27s %s\n", time.Since(start).Round(time.Second), f.name, s.status(ctx))
+			s.ledger.count("faults: " + f.name)
+			if err := f.inflict(s, ctx, time.Duration(random.Int64N(int64(2*s.beat())))); err != nil {
+				return fmt.Errorf("%s: %w", f.name, err)
+			}
+			s.pause(ctx, s.beat())
+		}
+		return nil
+	}
+	if err := play(append([]fault{killGateway}, survivable...), 0, s.duration*2/5); err != nil {
+		return err
+	}
+	if err := play([]fault{killGateway}, 1, 0); err != nil {
+		return err
+	}
+	return play(survivable, len(survivable), s.duration)
+}
+
+// awaitClients waits for most sockets, since some clients are always stalled or reconnecting.
+func (s *soak) awaitClients(ctx context.Context) error {
+	return s.await(ctx, "the clients to connect", func() error {
+		sockets, err := s.gateway.Metric(ctx, "ttygate_sockets")
+		if err == nil && sockets < 0.85*float64(s.sockets) {
+			err = fmt.Errorf("%g sockets of %d", sockets, s.sockets)
+		}
+		return err
+	})
+}
+
+// until does something, and waits for a series of the gateway's to rise.
+func (s *soak) until(ctx context.Context, series string, do func() error) error {
+	before, err := s.gateway.Metric(ctx, series)
+	if err != nil {
+		return err
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	return s.await(ctx, series+" to rise", func() error {
+		now, err := s.gateway.Metric(ctx, series)
+		if err == nil && now <= before {
+			err = fmt.Errorf("it is still %g", now)
+		}
+		return err
+	})
+}
+
+func (s *soak) killGateway(ctx context.Context, hold time.Duration) error {
+	end := s.gatewayDown.begin()
+	s.gateway.Kill()
+	s.pause(ctx, hold/4)
+	if err := s.gateway.Restart(ctx); err != nil {
+		return err
+	}
+	end()
+	return s.awaitClients(ctx)
+}
+
+// troubleAgent breaks the agent, and counts it as broken until a turn has gone well after the mend.
+func (s *soak) troubleAgent(ctx context.Context, hold time.Duration, harm, mend func() error) error {
+	defer s.agent.trouble.begin()()
+	if err := harm(); err != nil {
+		return err
+	}
+	s.pause(ctx, hold)
+	return s.until(ctx, `ttygate_turns_total{status="ok"}`, mend)
+}
+
+const agentErrors = `ttygate_turns_total{status="error_agent"}`
+
+func (s *soak) killAgent(ctx context.Context, hold time.Duration) error {
+	return s.troubleAgent(ctx, hold, func() error {
+		return s.until(ctx, agentErrors, func() error { s.agent.kill(); return nil })
+	}, s.agent.revive)
+}
+
+func (s *soak) stallAgent(ctx context.Context, hold time.Duration) error {
+	return s.troubleAgent(ctx, hold, func() error {
+		before := s.ledger.total(stalls)
+		s.agent.stalled.Store(true)
+		return s.await(ctx, "a request to stall", func() error {
+			if s.ledger.total(stalls) == before {
+				return errors.New("none came")
+			}
+			return nil
+		})
+	}, func() error { s.agent.stalled.Store(false); return nil })
+}
+
+func (s *soak) babble(ctx context.Context, hold time.Duration) error {
+	return s.troubleAgent(ctx, hold, func() error {
+		return s.until(ctx, agentErrors, func() error { s.agent.babbling.Store(true); return nil })
+	}, func() error { s.agent.babbling.Store(false); return nil })
+}
+
+// flood has a client read nothing until the gateway has taken in all of a turn that its queue cannot hold.
+func (s *soak) flood(ctx context.Context, hold time.Duration) error {
+	return s.until(ctx, `ttygate_socket_closes_total{reason="slow"}`, func() error {
+		over := make(chan struct{})
+		defer close(over)
+		defer s.pause(ctx, 3*hold)
+		return s.until(ctx, `ttygate_turns_total{status="error_provider"}`, func() error {
+			return s.order(ctx, 1, action{then: stall, flood: over})
+		})
+	})
+}
+
+func (s *soak) vanish(ctx context.Context, _ time.Duration) error {
+	return s.until(ctx, `ttygate_socket_closes_total{reason="dropped"}`, func() error {
+		return s.order(ctx, min(s.sockets/8, 200), action{then: vanish, delay: 20 * time.Millisecond})
+	})
+}
+
+// order has n clients do an action.
+func (s *soak) order(ctx context.Context, n int, a action) error {
+	for range n {
+		select {
+		case s.actions <- a:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
