@@ -1,0 +1,112 @@
+package messages
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+func TestSchedulesOutliveAKill(t *testing.T) {
+	t.Parallel()
+	r := start(t, demo.Options{}, map[string]string{"TTY_TIMEZONE": "Asia/Kolkata"})
+	far := r.schedule(object{"text": "far", "at": "2999-01-31T17:00"})
+	mentions(t, far.Text("next"), "2999-01-31T17:00:00+05:30")
+	r.schedule(object{"text": "near", "in": "1s"})
+	r.Restart()
+	r.expect(r.Open(inRoom), "near")
+
+	path := harness.ConversationPath(room, "schedules")
+	if list := r.Do(http.MethodGet, path, nil); list.Text("schedules.0.id") != far.Text("id") || list.Get("schedules.1") != nil {
+		t.Errorf("list = %s", list)
+	}
+	for _, want := range []int{http.StatusNoContent, http.StatusNotFound} {
+		if got := r.Do(http.MethodDelete, path+"/"+far.Text("id"), nil); got.Status != want {
+			t.Errorf("delete = %s, want %d", got, want)
+		}
+	}
+	mentions(t, string(r.Do(http.MethodGet, path, nil).Body), `"schedules":[]`)
+	r.expectRecorded("near")
+}
+
+func TestPromptsRepliesBecomeMessages(t *testing.T) {
+	t.Parallel()
+	r := start(t, demo.Options{}, nil)
+	socket := r.Open(inRoom)
+	for _, prompt := range []string{"echo NOTHING_TO_REPORT", "echo all is well", "ask", "fail"} {
+		r.schedule(object{"prompt": prompt, "in": "1ms"})
+	}
+	r.expect(socket, "all is well", "I got no answer, so I will leave things as they are.")
+	failure := socket.Expect("message").Text
+	mentions(t, failure, "“fail” failed", "provider")
+	r.expectRecorded(failure)
+}
+
+func TestPromptWaitsForTheAgentAndNeverRunsTwice(t *testing.T) {
+	t.Parallel()
+	turn := newGate()
+	r := start(t, demo.Options{}, nil)
+	address, _ := url.Parse(r.agent.URL())
+	r.agent.Close()
+	r.schedule(object{"prompt": "wait", "in": "1ms"})
+	r.awaitMetric("ttygate_agent_up", 0)
+	r.agent = harness.StartAgent(t, demo.Options{Listen: address.Host, Script: turn.script})
+	turn.await(t)
+	r.Restart()
+
+	mentions(t, r.Open(inRoom).Expect("message").Text, "“wait” failed")
+	r.awaitMetric("ttygate_schedules", 0)
+	if runs := len(turn.reached); runs != 1 {
+		t.Errorf("the prompt ran %d times", runs)
+	}
+}
+
+func TestAgentsCronJobsAreFollowedAcrossRestarts(t *testing.T) {
+	t.Parallel()
+	var polls atomic.Int32
+	agent := harness.StartAgent(t, demo.Options{Wrap: func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			if strings.HasSuffix(request.URL.Path, "/v1/cron") {
+				polls.Add(1)
+			}
+			next.ServeHTTP(w, request)
+		})
+	}})
+	agent.AddJob("own", operator.AgentID(room))
+	agent.PutRun("routed", demo.Run{Text: "before the gateway knew of the job"})
+	slow := agent.PutRun("routed", demo.Run{Status: "running"})
+	r := &rig{harness.Start(t, harness.Config{AgentURL: agent.URL(), Env: map[string]string{"TTY_CRON_ROUTES": "routed=" + room}}), t, agent}
+	harness.Eventually(t, "the first poll to end", func() bool { return polls.Load() > 1 })
+
+	r.Kill()
+	long := strings.Repeat("long é ", 1000)
+	agent.PutRun("private", demo.Run{Text: "private"})
+	agent.PutRun("own", demo.Run{Text: "own"})
+	agent.PutRun("routed", demo.Run{Text: long})
+	for range 120 { // more than a page
+		agent.PutRun("routed", demo.Run{Text: "NOTHING_TO_REPORT"})
+	}
+	agent.PutRun("routed", demo.Run{Text: "newest"})
+	r.Restart()
+	r.awaitMetric("ttygate_held_messages", 3)
+
+	r.Kill()
+	agent.PutRun("routed", demo.Run{Sequence: slow.Sequence, At: slow.At, Text: "slow"})
+	r.Restart()
+	socket := r.Open(inRoom)
+	r.expect(socket, "own", long, "newest", "slow")
+	r.expectNoMore(socket)
+	r.expectRecorded(long, "newest", "slow", "the end")
+}
+
+func TestDemoSetsAReminder(t *testing.T) {
+	t.Parallel()
+	socket := harness.Start(t, harness.Config{Args: []string{"demo"}}).Open(inRoom)
+	socket.Send(harness.Input("remind me in 1s to stretch"))
+	mentions(t, socket.Until("message").Last().Text, "stretch")
+}
