@@ -5,6 +5,7 @@
  * @param {Tag} tag
  * @param {Partial<HTMLElementTagNameMap[Tag]> | string} [properties] A string is the class name.
  * @param {(Node | string)[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
  */
 export function el(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), typeof properties === "string" ? { className: properties } : properties);

@@ -40,7 +40,7 @@ function choices({ id: questionId, options, multiSelect }, onAnswer) {
   const confirm = button("Confirm", () => onAnswer({ questionId, selectedOptionIds: [...selected] }), "primary");
   confirm.disabled = true;
 
-  /** @param {Option} option @returns {HTMLElement} */
+  /** @param {Option} option */
   function choice({ id, label, description }) {
     const text = el("span", {}, el("strong", {}, label), el("small", {}, description ?? ""));
     if (!multiSelect) return button(text, () => onAnswer({ questionId, selectedOptionIds: [id] }), "option");

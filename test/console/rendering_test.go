@@ -1,0 +1,228 @@
+package console
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+var screenshots = flag.String("screenshots", "", "a folder to save screenshots in")
+
+const sample = "## Disk report\n\n`/var` is **92% full**, and *growing*. See [the runbook](https://example.com/disk).\n\n" +
+	"| Folder | Size |\n|---|---|\n| /var/log | 41 GB |\n| /var/lib | 3 GB |\n\n" +
+	"1. Rotate the logs:\n   - `journalctl` first\n   - then nginx\n2. Set a limit\n\n" +
+	"```sh\njournalctl --vacuum-size=2G && find /var/log -name '*.gz' -mtime +30 -print -delete | tee /tmp/removed.txt\n```\n\n> Nothing was deleted.\n"
+
+func TestMarkupStaysText(t *testing.T) {
+	t.Parallel()
+	markup := func(field string) string { return `<img src=x onerror=alert(1)><i class="injected">` + field + "</i>" }
+	s := start(t, env{"TTY_NAME": markup("name"), "TTY_DESCRIPTION": markup("job")}, func(turn *demo.Turn) bool {
+		if turn.Text == "fail" {
+			turn.Fail(markup("failure"))
+			return true
+		}
+		turn.Think(markup("thought"))
+		turn.Say(markup("narration"))
+		turn.Tool(markup("tool"), harness.Object{"a": markup("argument")}, markup("output"))
+		turn.Event(harness.Object{"type": "runtime_warning", "message": markup("warning")})
+		turn.Event(harness.Object{"type": "tool_call_started", "id": "open", "name": "Open"})
+		turn.Event(harness.Object{"type": "tool_call_progress", "id": "open", "partialResult": markup("progress")})
+		turn.Frame(harness.Object{"kind": "status", "text": markup("status")})
+		for len(turn.Steering()) == 0 && turn.Sleep(10*time.Millisecond) {
+			continue
+		}
+		turn.Ask(markup("preamble"), demo.Question{Header: markup("header"), Question: markup("question"), Options: []demo.Option{
+			{Label: markup("label"), Description: markup("description")}, {Label: "No"},
+		}})
+		turn.Frame(harness.Object{
+			"kind": "finish", "finalText": markup("reply") + "\n\n[a](javascript:alert(1)) ![b](https://example.com/b.png)\n```" + markup("language") + "\n" + markup("code"),
+			"metadata": harness.Object{"runtime": harness.Object{"model": markup("model")}},
+			"parts": []harness.Object{
+				{"type": "attachment", "id": "1", "name": markup("file"), "reference": harness.Object{"id": "a"}},
+				{"type": "reply_options", "id": "2", "options": []string{markup("suggestion"), "No"}},
+				{"type": "failure", "id": "3", "message": markup("part")},
+			},
+		})
+		return true
+	})
+	p := s.signIn(t)
+	shows := func(fields ...string) {
+		t.Helper()
+		for _, field := range fields {
+			p.sees("header, main", markup(field))
+		}
+		equal(t, "elements made from markup", p.eval(`document.querySelectorAll(".injected, main img, header .agent img").length`), "0")
+	}
+	shows("name", "job")
+	p.enter(markup("input"))
+	shows("input", "thought", "narration", "tool", "argument", "warning", "status")
+	p.click(".tool.done summary").click(".tool.running summary")
+	shows("output", "progress")
+	p.click("#text").enter(markup("steering"))
+	shows("steering", "preamble", "header", "question", "label", "description")
+	p.click(".option")
+	shows("reply", "language", "code", "model", "file", "suggestion", "part")
+	equal(t, "links", p.eval(`[...document.links].map((a) => a.href)`), "https://example.com/b.png")
+	p.enter("fail")
+	s.post("c", markup("message"))
+	shows("failure", "message")
+}
+
+func TestMarkdown(t *testing.T) {
+	t.Parallel()
+	p := newTab(t).visit(start(t, nil, nil).link("/"))
+	p.eval(`import("/console/prose.js").then(({Prose}) => window.Prose = Prose)`)
+	const link = `<a href="https://e.com/a" target="_blank" rel="noopener noreferrer">https://e.com/a</a>`
+	for source, want := range map[string]string{
+		"a\r\nb\r\n\r\n# c":              "<p>a\nb</p><h3>c</h3>",
+		"**a `b`** *c* `*d*` \\*e\\*":    "<p><strong>a <code>b</code></strong> <em>c</em> <code>*d*</code> *e*</p>",
+		"2 * 3 * 4, a_b_c, /a/* or /b/*": "<p>2 * 3 * 4, a_b_c, /a/* or /b/*</p>",
+		"[x](https://e.com/a)":           "<p>x (" + link + ")</p>",
+		"See https://e.com/a.":           "<p>See " + link + ".</p>",
+		"3. a\n  - b\n\n4. c\nd":         `<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol><p>d</p>`,
+		"> a\n---":                       "<blockquote><p>a</p></blockquote><hr>",
+		"|a|b|\n|-|-|\n|c\\|d|e|":        "<table><tr><th>a</th><th>b</th></tr><tr><td>c|d</td><td>e</td></tr></table>",
+		"````\n```\n**a**\n\n````\nb":    "<code>```\n**a**\n</code></pre></figure><p>b</p>",
+	} {
+		contains(t, p.eval(fmt.Sprintf("new Prose().set(%q).node.innerHTML", source)), want)
+	}
+
+	// However a text is cut into tokens, it must end up as if it had come whole.
+	equal(t, "a text that streams differently", p.eval(`{find() {
+		let seed = 1;
+		const random = (n) => (seed = (seed * 48271) % 2147483647) % n;
+		const pieces = ["\n", "\n", "\n", "\r\n", " ", "  ", "a", "- ", "12. ", "# ", "> ", "|", "-", "---", "*", "**", "~~~", "\x60", "\x60\x60\x60", "[", "](http://e)"];
+		for (let i = 0; i < 1000; i++) {
+			const text = Array.from({length: 30}, () => pieces[random(pieces.length)]).join("");
+			const streamed = new Prose();
+			for (let at = 0; at < text.length; streamed.paint()) streamed.append(text.slice(at, (at += 1 + random(4))));
+			if (!streamed.node.isEqualNode(new Prose().set(text).node)) return JSON.stringify(text);
+		}
+		return "";
+	}}.find()`), "")
+
+	// Each would overflow the stack, or take minutes, with unbounded nesting or a pattern that backtracks.
+	for _, unit := range []string{"> ", "- ", "[", "[a](http://", "*a ", "**a ", " ", "`", "|", "http://."} {
+		equal(t, "the end of a run of "+unit, p.eval(fmt.Sprintf(`new Prose().set(%q.repeat(40000) + "\n\nend").node.textContent.slice(-3)`, unit)), "end")
+	}
+}
+
+// longTurn streams as many deltas as the input says, with a tool call after every 40 if it also says "tools".
+func longTurn(turn *demo.Turn) bool {
+	number, withTools := strings.CutSuffix(turn.Text, " tools")
+	deltas := must(strconv.Atoi(number))
+	var round strings.Builder
+	for i := 1; i <= deltas; i++ {
+		word := fmt.Sprintf("w%d ", i)
+		turn.Say(word)
+		round.WriteString(word)
+		if withTools && i%40 == 0 {
+			turn.Tool("Bash", harness.Object{"command": "step " + word}, strings.Repeat("output\n", 100))
+			round.Reset()
+		}
+	}
+	turn.Finish(round.String() + "end")
+	return true
+}
+
+func TestLongTurnIsShownWhole(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, longTurn).signIn(t).enter("20000 tools").wait(`document.querySelector(".usage") !== null`)
+	equal(t, "tool calls", p.eval(`document.querySelectorAll(".tool.done").length`), "500")
+	equal(t, "words in order", p.eval(visible(".reply")+`.flatMap((e) => e.textContent.match(/\d+/g) ?? []).filter((n, i) => n == i + 1).length`), "20000")
+
+	const atEnd = `((m) => m.scrollHeight - m.scrollTop - m.clientHeight < 2)(document.querySelector("main"))`
+	p.wait(atEnd).do(chromedp.Focus(chromedp.CSS("main"))).press(kb.Home).wait(`document.querySelector("main").scrollTop === 0`)
+	p.click("#latest").wait(atEnd)
+}
+
+// BenchmarkLongTurn reports the longest time for which the page could not answer the user.
+func BenchmarkLongTurn(b *testing.B) {
+	for _, input := range []string{"20000 tools", "20000", "200000 tools"} {
+		b.Run(input, func(b *testing.B) {
+			s := start(b, nil, longTurn)
+			p := newTab(b).visit(s.link("/#token=" + s.Token)).connected()
+			p.eval(`{watch() {
+				let last = performance.now();
+				window.stall = 0;
+				setInterval(() => { stall = Math.max(stall, performance.now() - last); last = performance.now(); }, 10);
+			}}.watch()`)
+			for b.Loop() {
+				p.click("#new").connected().enter(input).wait(`document.querySelector("#transcript").lastElementChild.matches(".usage")`)
+			}
+			b.ReportMetric(must(strconv.ParseFloat(p.eval("stall"), 64)), "worst-stall-ms")
+		})
+	}
+}
+
+func (p *tab) look(width, height int64, theme string) *tab {
+	must(chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: theme}},
+	}))
+	return p.do(chromedp.EmulateViewport(width, height))
+}
+
+func (p *tab) screenshot(name string) {
+	if *screenshots != "" {
+		p.eval("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+		equal(p.t, "error", os.WriteFile(filepath.Join(*screenshots, name+".png"), must(chromedp.Run(p.ctx, chromedp.CaptureScreenshot())), 0o600), nil)
+	}
+}
+
+func TestFitsEveryWidthInBothThemes(t *testing.T) {
+	t.Parallel()
+	s := start(t, env{"TTY_NAME": "Operations", "TTY_DESCRIPTION": "Looks after the build servers"}, func(turn *demo.Turn) bool {
+		if turn.Text == "survey" {
+			return false
+		}
+		turn.Tool("mcp__server__a_tool_with_a_long_name", harness.Object{"path": strings.Repeat("/long", 40)}, "ok")
+		turn.Reply(sample)
+		return true
+	})
+	p := newTab(t)
+	check := func(scene string) {
+		for _, width := range []int64{1100, 340} {
+			backgrounds := map[string]bool{}
+			for _, theme := range []string{"light", "dark"} {
+				p.look(width, 780, theme).screenshot(fmt.Sprintf("%s-%d-%s", scene, width, theme))
+				backgrounds[p.eval("getComputedStyle(document.body).backgroundColor")] = true
+			}
+			equal(t, scene+": themes", len(backgrounds), 2)
+			equal(t, scene+": too wide", p.eval(visible("html, main, form")+".filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.tagName)"), "")
+		}
+	}
+	p.visit(s.link("/")).sees("dialog", "Sign in")
+	check("sign-in")
+	p.enter(s.Token).connected()
+	check("empty")
+	p.enter("Why is the disk full?").sees(".reply", "Nothing was deleted").idle()
+	check("reply")
+	s.post(p.conversation(), "The nightly backup has finished.")
+	p.enter("survey").click(".option").sees(".option", "Soak")
+	check("question")
+}
+
+// With -screenshots this makes the docs' console.png.
+func TestDemoLink(t *testing.T) {
+	t.Parallel()
+	s := new(site).launch(t, harness.Config{Args: []string{"demo"}})
+	link := regexp.MustCompile(`https://\S+#token=\S+`)
+	harness.Eventually(t, "the demo's link", func() bool { return link.MatchString(s.Stdout()) })
+	p := newTab(t).look(1000, 900, "light").visit(link.FindString(s.Stdout())).connected()
+	p.enter("Use your tools to find out why the disk is full").sees(".usage", "3 steps").idle()
+	p.click(".tool ~ .tool summary").click("#text").enter("Deploy the fix, but ask me where").sees(".option", "Staging")
+	p.screenshot("console")
+}

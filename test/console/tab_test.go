@@ -1,0 +1,188 @@
+package console
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/page"
+	"github.com/chromedp/chromedp"
+
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+var closeBrowser = func() {}
+
+// browser is the one Chromium of all tests. Each site has its own port, and so its own origin.
+var browser = sync.OnceValues(func() (context.Context, error) {
+	cert, _ := certificate()
+	key := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath("chromium"), chromedp.DisableGPU, chromedp.WindowSize(1100, 900),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"),
+		chromedp.Flag("ignore-certificate-errors-spki-list", base64.StdEncoding.EncodeToString(key[:])))
+	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
+	ctx, _ := chromedp.NewContext(allocator)
+	closeBrowser = func() {
+		_ = chromedp.Cancel(ctx)
+		release()
+	}
+	return ctx, chromedp.Do(ctx)
+})
+
+// A tab drives one page as a user would. An uncaught exception or a breach of the page's policy fails the test.
+type tab struct {
+	t   testing.TB
+	ctx context.Context
+}
+
+func newTab(t testing.TB) *tab {
+	t.Helper()
+	harness.Need(t, "chromium")
+	parent, err := browser()
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, closeTab := chromedp.NewContext(parent)
+	messages := chromedp.Console(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for message, err := range messages {
+			if err == nil && (message.IsException() || message.Source == "security") {
+				t.Errorf("the page logged: %s", message)
+			}
+		}
+	})
+	t.Cleanup(func() {
+		closeTab()
+		watching.Wait()
+	})
+	p := &tab{t, ctx}
+	must(chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true}))
+	return p
+}
+
+// signIn opens the console on conversation "c" with the token.
+func (s *site) signIn(t *testing.T) *tab {
+	t.Helper()
+	return newTab(t).visit(s.link("/#conversation=c&token=" + s.Token)).connected()
+}
+
+func (p *tab) do(actions ...chromedp.Action[chromedp.Void]) *tab {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(p.ctx, harness.Patience)
+	defer cancel()
+	if err := chromedp.Do(ctx, actions...); err != nil {
+		p.t.Fatalf("%v\nthe page shows:\n%s", err, p.eval("document.body.innerText"))
+	}
+	return p
+}
+
+func (p *tab) visit(url string) *tab {
+	p.t.Helper()
+	return p.do(chromedp.Navigate(url))
+}
+
+// beforeLoad runs a script ahead of each page's own.
+func (p *tab) beforeLoad(script string) *tab {
+	must(chromedp.Call(p.ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: script}))
+	return p
+}
+
+func (p *tab) try(expression string) (string, error) {
+	ctx, cancel := context.WithTimeout(p.ctx, harness.Patience)
+	defer cancel()
+	return chromedp.Run(ctx, chromedp.Evaluate[string]("(async () => String(await ("+expression+")))()", chromedp.EvalAwaitPromise))
+}
+
+// eval returns an expression's value as a string.
+func (p *tab) eval(expression string) string {
+	p.t.Helper()
+	value, err := p.try(expression)
+	if err != nil {
+		p.t.Fatalf("%s: %v", expression, err)
+	}
+	return value
+}
+
+// wait returns once an expression is true. An error counts as false, as the page may be loading.
+func (p *tab) wait(expression string) *tab {
+	p.t.Helper()
+	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(20 * time.Millisecond) {
+		value, err := p.try(expression)
+		if value == "true" {
+			return p
+		}
+		if time.Now().After(deadline) {
+			p.t.Fatalf("never true: %s (%v)\nthe page shows:\n%.3000s", expression, err, p.eval("document.body.innerText"))
+		}
+	}
+}
+
+func visible(selector string) string {
+	return fmt.Sprintf("[...document.querySelectorAll(%q)].filter((e) => e.checkVisibility())", selector)
+}
+
+// sees waits for a visible element that contains the text.
+func (p *tab) sees(selector, text string) *tab {
+	p.t.Helper()
+	return p.wait(fmt.Sprintf("%s.some((e) => e.textContent.includes(%q))", visible(selector), text))
+}
+
+// texts joins the texts of the visible elements with "|".
+func (p *tab) texts(selector string) string {
+	p.t.Helper()
+	return p.eval(visible(selector) + `.map((e) => e.textContent).join("|")`)
+}
+
+func (p *tab) connected() *tab {
+	p.t.Helper()
+	return p.wait(`document.querySelector("#connection").dataset.state === "open"`)
+}
+
+// idle waits for the end of the turn.
+func (p *tab) idle() *tab {
+	p.t.Helper()
+	return p.sees("#send", "Send")
+}
+
+func (p *tab) click(selector string) *tab {
+	p.t.Helper()
+	return p.do(chromedp.Click(chromedp.CSS(selector), chromedp.NodeVisible))
+}
+
+func (p *tab) press(keys string) *tab {
+	p.t.Helper()
+	return p.do(chromedp.KeyEvent(keys))
+}
+
+// enter types into whatever has the focus, and presses Enter.
+func (p *tab) enter(text string) *tab {
+	p.t.Helper()
+	must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: text}))
+	// KeyEvent would send the line break as an event of its own, which the page cannot prevent as it does a real key's.
+	key := input.DispatchKeyEventParams{Type: "keyDown", Key: "Enter", Text: "\r", WindowsVirtualKeyCode: '\r'}
+	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, key))
+	return p
+}
+
+func (p *tab) draft() string { return p.eval(`document.querySelector("#text").value`) }
+
+func (p *tab) conversation() string {
+	return strings.TrimPrefix(p.eval("location.search"), "?conversation=")
+}
+
+func (p *tab) reload() *tab {
+	p.t.Helper()
+	return p.do(chromedp.Reload()).connected()
+}

@@ -1,0 +1,198 @@
+package console
+
+import (
+	"bytes"
+	"encoding/base64"
+	"fmt"
+	"image"
+	"image/png"
+	"os"
+	"path/filepath"
+	"testing"
+
+	cdpbrowser "github.com/chromedp/cdproto/browser"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+func TestTurnWithTools(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, nil).signIn(t).enter("tools").sees(".usage", "3 steps")
+	equal(t, "entries", p.eval(`[...document.querySelector("#transcript").children].map((e) => e.className)`),
+		"user,thought,prose reply,tool done,prose reply,tool done,prose reply,usage")
+	equal(t, "calls", p.texts(".tool .name, .tool .preview"), "Bash|df -h /var|Bash|du -sh /var/*")
+	p.sees(".tool .outcome", " ms").sees(".usage", "tokens in").sees(".usage", "$0.").sees("#total", "$0.")
+	p.sees("#announcer", "/var is 92% full")
+
+	equal(t, "folded text", p.texts(".tool pre, .thought .prose"), "")
+	p.click(".tool summary").sees(".tool pre", "/dev/sda2")
+	p.click(".thought summary").sees(".thought .prose", "The disk is a good thing to check")
+
+	p.click("#text").enter("fail").sees(".failure", "The model's provider failed: 503")
+}
+
+func TestSteerAndStop(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	p := s.signIn(t).enter("slow").sees(".reply", "count slowly")
+	p.enter("go left").sees(".reply", "You steered me: “go left”").sees(".user .hint", "Steered")
+	p.press(kb.Escape).sees(".stopped", "Stopped").idle()
+	equal(t, "bubbles", p.texts(".user .text, .tool"), "slow|go left")
+
+	p.enter("slow again").wait(visible(".reply") + `.at(-1).matches(".user:nth-last-child(2) + *")`)
+	p.click("#stop").idle()
+	equal(t, "stopped turns", s.Metric(`ttygate_turns_total{status="aborted"}`), 2)
+}
+
+func TestSteeringThatComesTooLateIsTheNextTurn(t *testing.T) {
+	t.Parallel()
+	script, resume := pausing()
+	p := start(t, nil, script).signIn(t).enter("pause").sees(".reply", "before")
+	p.enter("echo late").sees(".unconfirmed", "echo late")
+	resume()
+	p.sees(".reply", "late").idle()
+	equal(t, "transcript", p.texts(".user .text, .reply"), "pause|before after|echo late|late")
+}
+
+func TestReloadInMidTurn(t *testing.T) {
+	t.Parallel()
+	script, resume := pausing()
+	s := start(t, nil, script)
+	p := s.signIn(t).enter("echo one").sees(".reply", "one").idle()
+	p.enter("pause").sees(".reply", "before").reload().sees(".reply", "before").sees("#stop", "Stop")
+	resume()
+	equal(t, "transcript", p.idle().texts(".user .text, .reply"), "echo one|one|pause|before after")
+	equal(t, "announced", p.texts("#announcer p"), "before after")
+	equal(t, "turns", len(s.requests()), 2)
+
+	equal(t, "last input", p.press(kb.ArrowUp).draft(), "pause")
+	equal(t, "the one before", p.press(kb.ArrowUp).draft(), "echo one")
+	equal(t, "back again", p.press(kb.ArrowDown+kb.ArrowDown).draft(), "")
+}
+
+func TestOutageAndRestart(t *testing.T) {
+	t.Parallel()
+	script, _ := pausing()
+	s := start(t, nil, script)
+	p := s.signIn(t)
+	s.network.down()
+	p.sees("#outage", "Cannot reach the gateway").enter("pause").sees(".unconfirmed", "pause")
+	s.network.up()
+	p.sees(".reply", "before")
+	equal(t, "outage", p.texts("#outage"), "")
+
+	s.Restart()
+	p.sees(".gap", "no longer available").idle()
+
+	s.network.loseUp.Store(true)
+	p.enter("echo unsure")
+	harness.Eventually(t, "the input to be lost", func() bool { return s.network.lostUp.Load() > 0 })
+	s.Restart()
+	s.network.cut()
+	p.sees("#problem", "It may have run")
+	equal(t, "draft", p.draft(), "echo unsure")
+	equal(t, "turns", len(s.requests()), 1)
+}
+
+func TestTwoTabs(t *testing.T) {
+	t.Parallel()
+	script, _ := pausing()
+	s := start(t, nil, script)
+	first := s.signIn(t).enter("pause").sees(".reply", "before")
+	second := s.signIn(t).sees(".reply", "before").click("#stop").idle()
+	first.sees(".stopped", "Stopped")
+
+	second.enter("ask")
+	first.click(".question .option")
+	for _, p := range []*tab{first, second} {
+		p.sees(".reply", "You chose")
+		equal(t, "transcript", p.idle().texts(".user .text, .option, .answer, .reply"), "pause|before |ask|Staging|You chose: Staging.")
+	}
+
+	s.post("c", "Stand up")
+	first.sees(".message", "Stand up").sees("#announcer", "Message: Stand up")
+	second.sees(".message", "Stand up")
+}
+
+func TestQuestionsByKeyboardAcrossAReload(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, nil).signIn(t).enter("survey").sees(".question", "Where should I deploy?").reload().sees(".option", "Production")
+	p.do(chromedp.KeyEvent(kb.Tab, chromedp.KeyModifiers(chromedp.ModifierShift))).press(" ").sees(".option", "Soak")
+	p.press(" "+kb.Tab+kb.Tab+" "+kb.Tab+" ").sees(".option", "Tonight")
+	p.click("#text").enter("On Friday").sees(".reply", "You chose: Production; Lint, Soak; On Friday.")
+	equal(t, "answers", p.texts(".answer"), "Production|Lint, Soak|On Friday")
+}
+
+func TestHeldMessageArrivesOnce(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	s.post("c", "While you were out")
+	p := s.signIn(t).sees(".message", "While you were out").reload()
+	p.enter("echo end").sees(".reply", "end")
+	equal(t, "messages", p.texts(".message .prose"), "While you were out")
+}
+
+func TestScheduledPromptShowsItsReplyOnce(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	p := s.signIn(t)
+	s.Do("POST", harness.ConversationPath("c", "schedules"), harness.Object{"prompt": "echo All is well", "in": "1s"})
+	p.sees(".message", "All is well").idle()
+	equal(t, "transcript", p.texts(".user .hint, .prose"), "Scheduled prompt|All is well")
+}
+
+// give pastes or drops a file, whose content is a JavaScript expression.
+func (p *tab) give(how, name, mediaType, content string) *tab {
+	p.t.Helper()
+	p.eval(fmt.Sprintf(`{give() {
+		const data = new DataTransfer();
+		data.items.add(new File([%s], %q, {type: %q}));
+		const init = {clipboardData: data, dataTransfer: data, bubbles: true, cancelable: true};
+		document.querySelector("#text").dispatchEvent(%q === "paste" ? new ClipboardEvent("paste", init) : new DragEvent("drop", init));
+	}}.give()`, content, name, mediaType, how))
+	return p
+}
+
+func TestImagesAndFiles(t *testing.T) {
+	t.Parallel()
+	var picture bytes.Buffer
+	equal(t, "error", png.Encode(&picture, image.NewGray(image.Rect(0, 0, 40, 30))), nil)
+	content := fmt.Sprintf("Uint8Array.fromBase64(%q)", base64.StdEncoding.EncodeToString(picture.Bytes()))
+	s := start(t, nil, nil)
+	p := s.signIn(t)
+
+	p.give("drop", "huge.png", "image/png", "new Uint8Array(7 << 20)")
+	p.sees("#problem", "huge.png is 7 MiB, and the limit for one image is 6 MiB. Attach a smaller image.")
+	for _, how := range []string{"paste", "drop", "paste", "drop", "paste"} {
+		p.give(how, "a.png", "image/png", content)
+	}
+	p.sees("#problem", "up to 4 images").click("#attachments button")
+	p.do(chromedp.SetUploadFiles(chromedp.CSS("#picker"), []string{writeFile(t, "notes.txt", []byte("notes"))})).sees("#attachments", "notes.txt")
+	p.enter("").sees(".reply", "I received").wait(`document.querySelector(".user img").naturalWidth === 40`)
+
+	got := s.requests()[0].Attachments
+	if len(got) != 4 || !bytes.Equal(got[2].Data, picture.Bytes()) || got[3].Name != "notes.txt" || string(got[3].Data) != "notes" {
+		t.Errorf("the agent got %+v", got)
+	}
+
+	p.idle().give("drop", "a.exe", "application/x-msdownload", `"MZ"`).enter("run this").sees("#problem", "x-msdownload")
+	equal(t, "the draft that came back", p.sees("#attachments", "a.exe").draft(), "run this")
+}
+
+func TestReplyFileAndModelPicker(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	p := s.signIn(t)
+	downloads := t.TempDir()
+	must(chromedp.CallBrowser(p.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: downloads}))
+	p.do(chromedp.SetValue(chromedp.CSS("#model"), demo.OtherModel), chromedp.SetValue(chromedp.CSS("#effort"), "low"))
+	p.enter("file").click(".file")
+	harness.Eventually(t, "the download", func() bool {
+		saved, _ := os.ReadFile(filepath.Join(downloads, "usage.csv"))
+		return bytes.HasPrefix(saved, []byte("folder,gigabytes\n"))
+	})
+	equal(t, "model", s.requests()[0].Model+" "+s.requests()[0].Effort, demo.OtherModel+" low")
+}
