@@ -1,0 +1,97 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/ttygate/ttygate/auth"
+	"github.com/ttygate/ttygate/bridge"
+	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/bridge/schedule"
+	"github.com/ttygate/ttygate/metrics"
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	token         = "main/token=0123456789"
+	notifyToken   = "notify-token-0123456789"
+	operatorToken = "operator-token-0123456789"
+	testMessage   = 1 << 20
+)
+
+// A testGateway is a whole gateway in this process, over TLS, in front of the scripted agent.
+type testGateway struct {
+	*Gateway
+	main, admin string // addresses
+	client      *http.Client
+	trust       *tls.Config
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func startGateway(t testing.TB, options demo.Options, platform auth.Config) *testGateway {
+	m, dir := metrics.New("test"), t.TempDir()
+	agent := operator.New(operator.Config{URL: must(operator.ParseURL(harness.StartAgent(t, options).URL(), false)), Metrics: m})
+	messages := must(schedule.Open(schedule.Config{DataDir: dir, Agent: agent, Metrics: m}))
+	spool := bridge.NewSpool(dir, bridge.MaxSpoolBytes, m)
+	hub := bridge.NewHub(bridge.Config{Agent: agent, Mailbox: messages, Spool: spool, AbandonAfter: time.Hour, MaxTurns: 64, MaxBuffer: 64 << 20, Metrics: m})
+	platform.DataDir, platform.Token = dir, must(auth.LoadTokens(token, ""))
+	platform.NotifyToken, platform.OperatorToken = must(auth.LoadTokens(notifyToken, "")), must(auth.LoadTokens(operatorToken, ""))
+	authority := must(auth.New(platform))
+
+	certified := httptest.NewTLSServer(nil) // only for its certificate
+	certified.Close()
+	g := &testGateway{client: certified.Client(), Gateway: New(Config{
+		TLS: &tls.Config{Certificates: certified.TLS.Certificates}, Path: "/tty", Console: true, Proxy: true, Zone: time.UTC,
+		MaxMessage: testMessage, MaxSockets: 100, Authority: authority, Hub: hub, Spool: spool, Messages: messages, Agent: agent, Metrics: m,
+	})}
+	g.trust = g.client.Transport.(*http.Transport).TLSClientConfig
+	main, admin := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
+	g.main, g.admin = main.Addr().String(), admin.Addr().String()
+
+	ctx, stop := context.WithCancel(context.Background())
+	var parts sync.WaitGroup
+	parts.Go(func() { agent.Watch(ctx) })
+	parts.Go(func() { authority.Run(ctx) })
+	parts.Go(func() { messages.Run(ctx, hub) })
+	parts.Go(func() { hub.Run(ctx) })
+	served := make(chan error, 1)
+	go func() { served <- g.Serve(ctx, main, admin) }()
+	t.Cleanup(func() {
+		g.client.CloseIdleConnections()
+		stop()
+		parts.Wait()
+		if err := cmp.Or(<-served, messages.Close()); err != nil {
+			t.Error(err)
+		}
+		agent.Close()
+	})
+	harness.Eventually(t, "the agent is up", agent.Up)
+	return g
+}
+
+func (g *testGateway) open(t *testing.T, query string) *harness.Socket {
+	return harness.Open(t, harness.Target{URL: "wss://" + g.main + "/tty", Query: query, Credential: token, Client: g.client})
+}
+
+func (g *testGateway) onlySocket(t *testing.T) *socket {
+	harness.Eventually(t, "one socket is open", func() bool { return len(g.sockets.appendAll(nil)) == 1 })
+	return g.sockets.appendAll(nil)[0]
+}

@@ -1,0 +1,210 @@
+package gateway
+
+import (
+	"crypto/ed25519"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/ttygate/ttygate/auth"
+	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+const (
+	anyone    = "anyone"
+	sockets   = "token chat watch jwt"
+	notifiers = "token notify"
+)
+
+// Who may use each route. Every other credential must be refused.
+var access = map[string]string{
+	"main GET /tty": sockets,
+	"main GET /v1/conversations/{conversation}/files/{artifact}": sockets,
+	"main POST /v1/tickets": "token",
+
+	"main POST /v1/conversations/{conversation}/messages":               notifiers,
+	"main POST /v1/conversations/{conversation}/schedules":              notifiers,
+	"main GET /v1/conversations/{conversation}/schedules":               notifiers,
+	"main DELETE /v1/conversations/{conversation}/schedules/{schedule}": notifiers,
+
+	"main GET /":               anyone,
+	"main GET /client.js":      anyone,
+	"main GET /console/{file}": anyone,
+
+	"main GET /gui/v1/info":                                          "operator",
+	"main GET /gui/v1/models":                                        "operator",
+	"main POST /gui/v1/turns":                                        "operator",
+	"main POST /gui/v1/conversations/{id}/cancel":                    "operator",
+	"main POST /gui/v1/conversations/{id}/verbatim":                  "operator",
+	"main POST /gui/v1/conversations/{id}/live-input":                "operator",
+	"main GET /gui/v1/conversations/{id}/ask":                        "operator",
+	"main POST /gui/v1/conversations/{id}/ask":                       "operator",
+	"main POST /gui/v1/conversations/{id}/context-imports":           "operator",
+	"main GET /gui/v1/conversations/{id}/reply-artifacts/{artifact}": "operator",
+	"main GET /gui/v1/interactions/{interaction}":                    "operator",
+	"main GET /gui/v1/cron":                                          "operator",
+	"main GET /gui/v1/cron/jobs/{job}/runs":                          "operator",
+	"main GET /gui/v1/cron/jobs/{job}/runs/{run}":                    "operator",
+
+	"admin POST /v1/conversations/{conversation}/messages":               notifiers,
+	"admin POST /v1/conversations/{conversation}/schedules":              notifiers,
+	"admin GET /v1/conversations/{conversation}/schedules":               notifiers,
+	"admin DELETE /v1/conversations/{conversation}/schedules/{schedule}": notifiers,
+
+	"admin POST /drain":  "token",
+	"admin GET /metrics": anyone,
+	"admin GET /healthz": anyone,
+	"admin GET /readyz":  anyone,
+	"admin GET /idle":    anyone,
+}
+
+var unknownCredentials = []string{"none", "wrong", "in the URL", "expired jwt", "jwt for another audience"}
+
+// startWithCredentials returns a gateway and one credential of every kind, for the conversation "x" unless they say otherwise.
+func startWithCredentials(t *testing.T) (*testGateway, map[string]string) {
+	public, private, _ := ed25519.GenerateKey(nil)
+	keys := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"keys":[{"kty":"OKP","crv":"Ed25519","kid":"k","x":%q}]}`, base64.RawURLEncoding.EncodeToString(public))
+	}))
+	t.Cleanup(keys.Close)
+	g := startGateway(t, demo.Options{}, auth.Config{JWKSURL: keys.URL, Issuer: "platform", Audience: "agent"})
+
+	signed := func(conversation, audience string, ttl time.Duration) string {
+		unsigned := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{
+			"iss": "platform", "aud": audience, "sub": "user", "exp": time.Now().Add(ttl).Unix(), "conversation_id": conversation, "scope": "chat",
+		})
+		unsigned.Header["kid"] = "k"
+		return must(unsigned.SignedString(private))
+	}
+	ticket := func(conversation, scope string) string {
+		body := harness.Object{"conversation_id": conversation, "scope": scope}
+		return harness.Request(t, g.client, http.MethodPost, "https://"+g.main+"/v1/tickets", token, body).Text("ticket")
+	}
+	return g, map[string]string{
+		"none": "", "in the URL": "", "wrong": "wrong-token-0123456789",
+		"token": token, "notify": notifyToken, "operator": operatorToken,
+		"chat": ticket("x", "chat"), "watch": ticket("x", "watch"), "ticket for y": ticket("y", "chat"),
+		"jwt": signed("x", "agent", time.Hour), "jwt for y": signed("y", "agent", time.Hour),
+		"expired jwt": signed("x", "agent", -time.Hour), "jwt for another audience": signed("x", "other", time.Hour),
+	}
+}
+
+func TestEveryRouteWithEveryCredential(t *testing.T) {
+	g, credentials := startWithCredentials(t)
+	untried := maps.Clone(access)
+	try := func(listener, base string, routes []route) {
+		for _, rt := range routes {
+			name := listener + " " + rt.method + " " + regexp.MustCompile(`^/console/.+`).ReplaceAllString(rt.path, "/console/{file}")
+			allowed, listed := access[name]
+			if delete(untried, name); !listed {
+				t.Errorf("%s is missing from the table", name)
+			}
+			for kind, credential := range credentials {
+				target := base + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(rt.path, "x") + "?conversation_id=x"
+				if kind == "in the URL" {
+					target += "&token=" + url.QueryEscape(token) + "&access_token=" + url.QueryEscape(operatorToken)
+				}
+				want := http.StatusForbidden
+				if allowed == anyone || slices.Contains(strings.Fields(allowed), kind) {
+					want = 0
+				} else if slices.Contains(unknownCredentials, kind) {
+					want = http.StatusUnauthorized
+				}
+				if got := g.refusal(t, rt, target, credential); got != want {
+					t.Errorf("%s with %s: refused with %d, want %d", name, kind, got, want)
+				}
+			}
+		}
+	}
+	try("main", "https://"+g.main, g.mainRoutes())
+	try("admin", "http://"+g.admin, g.adminRoutes()) // last, as it drains
+	if len(untried) > 0 {
+		t.Errorf("no such routes: %v", untried)
+	}
+}
+
+// refusal returns 401 or 403, or 0 if the caller got past the guard.
+func (g *testGateway) refusal(t *testing.T, rt route, target, credential string) int {
+	var response harness.Response
+	if rt.path == "/tty" {
+		base, query, _ := strings.Cut(target, "?")
+		conn, err := harness.Dial(t.Context(), harness.Target{URL: base, Query: query, Credential: credential, Client: g.client})
+		if err == nil {
+			conn.Close()
+			return 0
+		}
+		refused, ok := errors.AsType[*harness.Refusal](err)
+		if !ok {
+			t.Fatal(err)
+		}
+		response = refused.Response
+	} else {
+		response = harness.Request(t, g.client, rt.method, target, credential, nil)
+		if response.Status != http.StatusUnauthorized && response.Status != http.StatusForbidden {
+			return 0
+		}
+	}
+	if response.Text("error") == "" {
+		t.Errorf("%s gives no reason", response)
+	}
+	return response.Status
+}
+
+func TestTheAdminListenerTakesWritesOnlyFromLoopback(t *testing.T) {
+	g := startGateway(t, demo.Options{}, auth.Config{})
+	admin := g.handler(g.adminRoutes())
+	for _, rt := range g.adminRoutes() {
+		request, response := httptest.NewRequest(rt.method, strings.NewReplacer("{", "", "}", "").Replace(rt.path), nil), httptest.NewRecorder()
+		request.Header.Set("Authorization", "Bearer "+token)
+		request.Header.Set("X-Forwarded-For", "127.0.0.1")
+		admin.ServeHTTP(response, request)
+		if open := access["admin "+rt.method+" "+rt.path] == anyone; open != (response.Code == http.StatusOK) || !open && response.Code != http.StatusForbidden {
+			t.Errorf("%s %s from %s: %d", rt.method, rt.path, request.RemoteAddr, response.Code)
+		}
+	}
+}
+
+func TestBadRequestsNameTheirCause(t *testing.T) {
+	g := startGateway(t, demo.Options{}, auth.Config{})
+	for _, test := range []struct {
+		request, body string
+		status        int
+		cause         string
+	}{
+		{"GET /elsewhere", "", 404, "no such route"},
+		{"GET /tty", "", 426, "upgrade"},
+		{"POST /tty", "", 405, "method"},
+		{"GET /tty?conversation_id=", "", 400, "1 to 256 bytes"},
+		{"GET /tty?conversation_id=" + strings.Repeat("a", 257), "", 400, "1 to 256 bytes"},
+		{"GET /tty?conversation_id=a%0Ab", "", 400, "printable"},
+		{"GET /tty?conversation_id=100%", "", 400, "percent-encode"},
+		{"GET /tty?stream=all", "", 400, "stream must be"},
+		{"GET /tty?after=1", "", 400, "need stream=full"},
+		{"GET /tty?stream=full&after=-1", "", 400, "after must be"},
+		{"POST /v1/conversations/%FF/messages", `{"text":"a"}`, 400, "printable"},
+		{"POST /v1/conversations/a/messages", `text=a`, 400, "not valid JSON"},
+		{"POST /v1/conversations/a/messages", `["a"]`, 400, "must be a JSON object"},
+		{"POST /v1/conversations/a/messages", `{"text":"a","hold":"no"}`, 400, "hold must be a bool"},
+		{"POST /v1/conversations/a/messages", strings.Repeat(" ", maxBodyBytes+1), 413, "over 2 MiB"},
+		{"POST /v1/tickets", `{"scopes":"watch"}`, 400, `unknown field "scopes": the fields are conversation_id, subject, scope, ttl`},
+		{"POST /v1/tickets", "\uFEFF{\"TTL\":\"1m\"}\r\n", 201, ""},
+	} {
+		method, path, _ := strings.Cut(test.request, " ")
+		got := harness.Request(t, g.client, method, "https://"+g.main+path, token, test.body)
+		if got.Status != test.status || !strings.Contains(got.Text("error"), test.cause) {
+			t.Errorf("%.60s: %s, want %d %s", test.request, got, test.status, test.cause)
+		}
+	}
+}
