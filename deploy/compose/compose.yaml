@@ -49,8 +49,7 @@ services:
       TTY_AGENT_URL: http://127.0.0.1:7420/gui
       TTY_TOKEN_FILE: /run/token/value
       TTY_NOTIFY_TOKEN_FILE: /run/notify-token/value
-      GOMEMLIMIT: 230MiB
-    mem_limit: 256m
+    mem_limit: 384m
     volumes:
       - data:/data
       - token:/run/token:ro

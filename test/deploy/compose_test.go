@@ -56,8 +56,7 @@ func testCompose(t *testing.T, podman tool) {
 	}
 
 	compose.run(t, "restart", "agent")
-	waitReady()
-	wantEcho(t, socket, "the same socket")
+	harness.Eventually(t, "a turn on the same socket", func() bool { return socket.Turn("echo again").Last().Reply == "again" })
 
 	compose.run(t, "down")
 	if code := socket.CloseCode(); code != 1001 {

@@ -144,7 +144,7 @@ func (k kubelet) writeSecrets(t *testing.T, pod podSpec) {
 func (k kubelet) start(t *testing.T, c container, mode string) {
 	t.Helper()
 	run := k.podman.with("run", mode, "--name", c.Name, "--network=host", "--read-only", "--read-only-tmpfs=false", "--cap-drop=all")
-	references := []string{"$(POD_NAMESPACE)", "default", "$(MEMORY_LIMIT_MIB)", "256"} // the downward API's
+	references := []string{"$(POD_NAMESPACE)", "default"} // the downward API's
 	for _, env := range c.Env {
 		run = run.with("--env", env.Name+"="+strings.NewReplacer(references...).Replace(env.Value))
 		references = append(references, "$("+env.Name+")", env.Value)

@@ -15,7 +15,7 @@ drainSeconds: 120
 
 resources:
   requests: {cpu: 10m, memory: 32Mi}
-  limits: {memory: 256Mi}
+  limits: {memory: 384Mi}
 
 storage:
   size: 1Gi # the store's 256 MiB and the spool's 512 MiB

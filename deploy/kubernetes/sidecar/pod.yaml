@@ -20,7 +20,7 @@ spec:
             - {name: ttygate-tools, mountPath: /opt/ttygate}
           resources: &resources
             requests: {cpu: 10m, memory: 32Mi}
-            limits: {memory: 256Mi}
+            limits: {memory: 384Mi}
           securityContext: &confined
             runAsNonRoot: true
             runAsUser: 65532
@@ -36,10 +36,6 @@ spec:
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
-            - name: MEMORY_LIMIT_MIB
-              valueFrom:
-                resourceFieldRef: {resource: limits.memory, divisor: 1Mi}
-            - {name: GOMEMLIMIT, value: $(MEMORY_LIMIT_MIB)000000} # as many MB as the limit has MiB: 95% of it
             - {name: TTY_HANDLE, value: NAME}
             - {name: TTY_AGENT_URL, value: "http://127.0.0.1:7420/gui"}
             - {name: TTY_TOKEN_FILE, value: /run/ttygate/token}

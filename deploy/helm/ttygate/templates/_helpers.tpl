@@ -45,8 +45,6 @@ labels:
 {{- range $name, $instead := dict "TTY_TOKEN" "existingSecret" "TTY_NOTIFY_TOKEN" "existingSecret" "TTY_DRAIN_TIMEOUT" "drainSeconds" "TTY_AGENT_URL" "agent.url" "TTY_TLS" "tls.mode" }}
 {{- if hasKey $.Values.settings $name }}{{ fail (printf "settings.%s: set %s instead" $name $instead) }}{{ end }}
 {{- end }}
-{{- /* As many MB as the limit has MiB: 95% of it. */}}
-GOMEMLIMIT: $(MEMORY_LIMIT_MIB)000000
 TTY_HANDLE: {{ .Release.Name | quote }}
 TTY_AGENT_URL: {{ .Values.agent.url | quote }}
 TTY_TOKEN_FILE: /run/ttygate/token

@@ -39,9 +39,6 @@ spec:
           {{- include "ttygate.container" . | nindent 10 }}
           restartPolicy: Always
           env:
-            - name: MEMORY_LIMIT_MIB
-              valueFrom:
-                resourceFieldRef: {resource: limits.memory, divisor: 1Mi}
             {{- range $name, $value := mergeOverwrite (include "ttygate.settings" . | fromYaml) .Values.settings }}
             - name: {{ $name }}
               value: {{ kindIs "string" $value | ternary $value (int64 $value) | quote }}
