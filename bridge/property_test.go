@@ -3,6 +3,7 @@ package bridge
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -182,7 +183,7 @@ func (w *world) checkPlain(a *actor, f frame) {
 	if f.Type == "message" {
 		return
 	}
-	if a.awaited == "" || f.Seq != 0 || !strings.Contains("step assistant tool_call tool_result result", f.Type) {
+	if a.awaited == "" || f.Seq != 0 || !slices.Contains([]string{"step", "assistant", "tool_call", "tool_result", "result"}, f.Type) {
 		w.t.Fatalf("a plain socket that awaits %q got %+v", a.awaited, f)
 	}
 	text := f.Content + f.Reply
