@@ -98,9 +98,9 @@ func grantOf(a *Authority, credential string) *Grant {
 	return must(a.Check(context.Background(), credential))
 }
 
-func mint(a *Authority, token string, req TicketRequest) string {
+func mint(a *Authority, req TicketRequest) string {
 	req.Conversation = cmp.Or(req.Conversation, "c1")
-	return must(a.Mint(grantOf(a, token), req)).Token
+	return must(a.Mint(grantOf(a, mainToken), req)).Token
 }
 
 func wantError(t *testing.T, err error, want string) {
@@ -121,8 +121,8 @@ func TestWhatEachCredentialMayDo(t *testing.T) {
 		{"token", mainToken, []Action{Watch, Chat, Notify, Mint, Drain}, true},
 		{"notify token", notifyToken, []Action{Notify}, true},
 		{"operator token", operatorToken, []Action{Operate}, true},
-		{"chat ticket", mint(a, mainToken, TicketRequest{}), []Action{Watch, Chat}, false},
-		{"watch ticket", mint(a, mainToken, TicketRequest{Scope: " Watch "}), []Action{Watch}, false},
+		{"chat ticket", mint(a, TicketRequest{}), []Action{Watch, Chat}, false},
+		{"watch ticket", mint(a, TicketRequest{Scope: " Watch "}), []Action{Watch}, false},
 	} {
 		g := grantOf(a, tc.credential)
 		for _, action := range []Action{0, Watch, Chat, Notify, Mint, Drain, Operate} {
@@ -175,7 +175,7 @@ func TestRotation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		file := tempFile(t, mainToken)
 		a := run(t, build(t, Config{Token: must(LoadTokens("", file))}))
-		ticket := mint(a, mainToken, TicketRequest{})
+		ticket := mint(a, TicketRequest{})
 		old, oldTicket := grantOf(a, mainToken), grantOf(a, ticket)
 
 		write(t, file, nextToken+"\n"+mainToken)
@@ -234,7 +234,7 @@ func TestTokensFollowTheirFiles(t *testing.T) {
 // Nothing but the ticket itself passes, and no refusal quotes what was sent.
 func FuzzCheck(f *testing.F) {
 	a := build(f, Config{})
-	ticket := mint(a, mainToken, TicketRequest{TTL: "24h"})
+	ticket := mint(a, TicketRequest{TTL: "24h"})
 	for _, seed := range []string{ticket, ticket + "=", ticket + "\n", ticket[:len(ticket)-1], "e30.e30.", "bnVsbA.bnVsbA.", "%4"} {
 		f.Add(seed)
 	}
@@ -248,7 +248,7 @@ func FuzzCheck(f *testing.F) {
 
 func BenchmarkCheck(b *testing.B) {
 	a := build(b, Config{NotifyToken: fixed(notifyToken)})
-	for name, credential := range map[string]string{"token": mainToken, "ticket": mint(a, mainToken, TicketRequest{})} {
+	for name, credential := range map[string]string{"token": mainToken, "ticket": mint(a, TicketRequest{})} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
@@ -260,7 +260,7 @@ func BenchmarkCheck(b *testing.B) {
 
 func BenchmarkLive(b *testing.B) {
 	a := build(b, Config{})
-	g, now := grantOf(a, mint(a, mainToken, TicketRequest{})), time.Now()
+	g, now := grantOf(a, mint(a, TicketRequest{})), time.Now()
 	for b.Loop() {
 		a.Live(g, now)
 	}

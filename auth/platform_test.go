@@ -66,7 +66,7 @@ func (i *issuer) set(answer http.HandlerFunc) { i.answer.Store(&answer) }
 func (i *issuer) publish(keys ...string) { i.set(saying(`{"keys":[` + strings.Join(keys, ",") + `]}`)) }
 
 func saying(body string) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) { w.Write([]byte(body)) }
+	return func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(body)) }
 }
 
 func (i *issuer) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -87,11 +87,11 @@ func TestReloadTellsAccidentFromRemoval(t *testing.T) {
 				}
 				for range 2 { // the first accident must not count towards the second
 					restore()
-					reload(1, both)
+					_ = reload(1, both)
 					if err := tc.change(file); err != nil {
 						t.Fatal(err)
 					}
-					reload(tc.harmless, both)
+					_ = reload(tc.harmless, both)
 				}
 				if err := reload(1, tc.finally); tc.problem != "" || err != nil {
 					wantError(t, err, tc.problem)

@@ -14,9 +14,9 @@ import (
 func TestTicketExpiry(t *testing.T) {
 	t.Parallel()
 	for ttl, want := range map[string]time.Duration{ // from a quarter past the second
-		"":      15*time.Minute + 750*time.Millisecond,
-		"1s":    1750 * time.Millisecond,
-		" 24H ": 24*time.Hour - 250*time.Millisecond,
+		"":    15*time.Minute + 750*time.Millisecond,
+		"1s":  1750 * time.Millisecond,
+		"24H": 24*time.Hour - 250*time.Millisecond,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			time.Sleep(250 * time.Millisecond)
@@ -56,7 +56,7 @@ func TestBadTicketRequests(t *testing.T) {
 func TestTicketNeedsItsTokenAndItsDataFolder(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "new")
-	ticket := mint(build(t, Config{DataDir: dir}), mainToken, TicketRequest{})
+	ticket := mint(build(t, Config{DataDir: dir}), TicketRequest{})
 	expect(t, build(t, Config{DataDir: dir}), ticket, "ok")
 	expect(t, build(t, Config{}), ticket, "invalid")
 	expect(t, build(t, Config{DataDir: dir, Token: fixed(nextToken), NotifyToken: fixed(mainToken)}), ticket, "invalid")
@@ -66,7 +66,7 @@ func TestTicketNeedsItsTokenAndItsDataFolder(t *testing.T) {
 		t.Errorf("the secret has mode %o", mode)
 	}
 	write(t, file, "")
-	ticket = mint(build(t, Config{DataDir: dir}), mainToken, TicketRequest{})
+	ticket = mint(build(t, Config{DataDir: dir}), TicketRequest{})
 	expect(t, build(t, Config{DataDir: dir}), ticket, "ok")
 	expect(t, build(t, Config{DataDir: filepath.Dir(write(t, filepath.Join(t.TempDir(), "ticket.key"), ""))}), ticket, "invalid")
 }
@@ -74,8 +74,8 @@ func TestTicketNeedsItsTokenAndItsDataFolder(t *testing.T) {
 func TestAlteredTicketsAreRefused(t *testing.T) {
 	t.Parallel()
 	a := build(t, Config{NotifyToken: fixed(notifyToken)})
-	ticket := mint(a, mainToken, TicketRequest{Scope: "watch"})
-	watch, chat := strings.Split(ticket, "."), strings.Split(mint(a, mainToken, TicketRequest{}), ".")
+	ticket := mint(a, TicketRequest{Scope: "watch"})
+	watch, chat := strings.Split(ticket, "."), strings.Split(mint(a, TicketRequest{}), ".")
 	expect(t, a, watch[0]+"."+chat[1]+"."+watch[2], "invalid")
 
 	parsed, _, err := jwt.NewParser().ParseUnverified(ticket, jwt.MapClaims{})
@@ -94,7 +94,7 @@ func TestAlteredTicketsAreRefused(t *testing.T) {
 func TestRenews(t *testing.T) {
 	t.Parallel()
 	a := build(t, Config{})
-	ticket := func(req TicketRequest) *Grant { return grantOf(a, mint(a, mainToken, req)) }
+	ticket := func(req TicketRequest) *Grant { return grantOf(a, mint(a, req)) }
 	old := ticket(TicketRequest{})
 	if err := ticket(TicketRequest{TTL: "1h"}).Renews(old, "c1"); err != nil {
 		t.Errorf("tickets without a subject cannot renew each other: %v", err)

@@ -73,9 +73,9 @@ func echo(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	if kind, text, err := conn.Read(r.Context()); err == nil {
-		conn.Write(r.Context(), kind, text)
+		_ = conn.Write(r.Context(), kind, text)
 	}
 }
 
@@ -83,11 +83,11 @@ func echo(w http.ResponseWriter, r *http.Request) {
 func (r *acmeRig) converse(t *testing.T) *x509.Certificate {
 	t.Helper()
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: r.roots, ServerName: "localhost", NextProtos: []string{"http/1.1"}}}}
-	conn, resp, err := websocket.Dial(t.Context(), "wss://"+r.cfg.Listen.String(), &websocket.DialOptions{HTTPClient: client})
+	conn, resp, err := websocket.Dial(t.Context(), "wss://"+r.cfg.Listen.String(), &websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // Dial owns the body
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	check(conn.Write(t.Context(), websocket.MessageText, []byte("hello")))
 	if _, text, err := conn.Read(t.Context()); string(text) != "hello" {
 		t.Errorf("got %q, %v", text, err)
@@ -144,9 +144,11 @@ func TestACMERenews(t *testing.T) {
 		t.Error("the old certificate is still served")
 	}
 
+	// Not through the cache, whose backoff is process-wide and would outlast this test.
 	r.down.Store(true)
-	check(s.cache.RenewManagedCertificates(t.Context()))
-	eventually(t, "a failed renewal", func() bool { return failures(s) > 0 })
+	if err := s.acme.renewing.RenewCertSync(t.Context(), "localhost", false); err == nil || failures(s) != 1 {
+		t.Errorf("with the CA down, renewal gives error %v and %v failures", err, failures(s))
+	}
 	if !r.converse(t).Equal(second) || s.Ready() != nil {
 		t.Error("a failed renewal took the certificate out of service")
 	}

@@ -81,7 +81,7 @@ func handshake(s *Source, client *tls.Config) (tls.ConnectionState, error) {
 	defer near.Close()
 	wg.Go(func() {
 		defer far.Close()
-		tls.Server(far, s.TLSConfig()).Handshake()
+		_ = tls.Server(far, s.TLSConfig()).Handshake() // the client reports a failure
 	})
 	conn := tls.Client(near, client)
 	err := conn.Handshake()

@@ -97,11 +97,11 @@ func TestBrokenPairKeepsTheLastGoodOne(t *testing.T) {
 
 				for _, step := range []struct {
 					pair     testPair
-					polls    time.Duration
+					polls    int
 					failures float64
 				}{{broken, 1, 0}, {good, 1, 0}, {broken, 10, 1}, {broken, 60, 2}} {
 					swap(step.pair)
-					time.Sleep(step.polls * pollInterval)
+					time.Sleep(time.Duration(step.polls) * pollInterval)
 					if !served(t, s, "gw.test").Equal(good.leaf) || s.Ready() != nil || failures(s) != step.failures {
 						t.Errorf("want the good certificate, ready, and %v failures; got %v and %v", step.failures, s.Ready(), failures(s))
 					}
