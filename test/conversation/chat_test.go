@@ -1,0 +1,247 @@
+package conversation
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"io"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+type (
+	object   = harness.Object
+	settings = map[string]string
+)
+
+// A rig is a gateway and its agent, whose behaviour each chat sets for its own conversation.
+type rig struct {
+	gateway *harness.Process
+	agent   *demo.Agent
+	chats   sync.Map // *chat, by the agent's id for it
+}
+
+// start makes a rig for one test, and returns a chat on it.
+func start(t *testing.T, options demo.Options, env settings) (*harness.Gateway, *chat) {
+	t.Helper()
+	r := new(rig)
+	r.agent = harness.StartAgent(t, r.direct(options))
+	g := harness.Start(t, harness.Config{AgentURL: r.agent.URL(), Env: env})
+	r.gateway = g.Process
+	return g, r.chat(t)
+}
+
+// direct hands the agent's turns and requests to the chats that they belong to.
+func (r *rig) direct(options demo.Options) demo.Options {
+	options.Script = func(turn *demo.Turn) bool {
+		c, ok := r.chats.Load(turn.ConversationID)
+		return ok && c.(*chat).play(turn)
+	}
+	options.Wrap = func(agent http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			if c, ok := r.chats.Load(conversationOf(request)); ok {
+				c.(*chat).serve(w, request, agent)
+			} else {
+				agent.ServeHTTP(w, request)
+			}
+		})
+	}
+	return options
+}
+
+// conversationOf finds the id in a request's path or body, and leaves the body to be read again.
+func conversationOf(request *http.Request) string {
+	body, _ := io.ReadAll(request.Body) // the agent refuses what is cut short
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	var turn struct{ ConversationID string }
+	if json.Unmarshal(body, &turn) == nil && turn.ConversationID != "" {
+		return turn.ConversationID
+	}
+	return path.Base(path.Dir(request.URL.Path))
+}
+
+// An interceptor serves a request in the agent's place.
+type interceptor func(w http.ResponseWriter, r *http.Request, agent http.Handler)
+
+// A chat is one conversation. Besides the demo's keywords, its agent knows
+// "hold": it says "Wait. ", and after release "Released.", which is its reply.
+type chat struct {
+	*rig
+	t        *testing.T
+	id       string
+	released chan struct{}
+	release  func()
+
+	mu           sync.Mutex
+	scripts      map[string]func(*demo.Turn)
+	interceptors map[string]interceptor
+	calls        map[string]int
+	turns        []*demo.Turn
+}
+
+// parallel marks a test as parallel, and gives it a chat on the shared rig.
+func parallel(t *testing.T) *chat {
+	t.Parallel()
+	return shared.chat(t)
+}
+
+func (r *rig) chat(t *testing.T) *chat {
+	c := &chat{
+		rig: r, t: t, id: rand.Text(), released: make(chan struct{}),
+		scripts: map[string]func(*demo.Turn){}, interceptors: map[string]interceptor{}, calls: map[string]int{},
+	}
+	c.release = sync.OnceFunc(func() { close(c.released) })
+	t.Cleanup(c.release)
+	c.on("hold", func(turn *demo.Turn) {
+		turn.Say("Wait. ")
+		c.pause(turn.Context())
+		turn.Reply("Released.")
+	})
+	r.chats.Store("web:tty-"+c.id, c)
+	return c
+}
+
+// pause waits for release, and reports whether that came before ctx ended.
+func (c *chat) pause(ctx context.Context) bool {
+	select {
+	case <-c.released:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// on sets the agent's script for the turns that have this text.
+func (c *chat) on(text string, script func(*demo.Turn)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.scripts[text] = script
+}
+
+// intercept takes the next request to a route such as "turns" or "cancel".
+func (c *chat) intercept(route string, serve interceptor) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.interceptors[route] = serve
+}
+
+func (c *chat) play(turn *demo.Turn) bool {
+	c.mu.Lock()
+	c.turns = append(c.turns, turn)
+	script := c.scripts[turn.Text]
+	c.mu.Unlock()
+	if script != nil {
+		script(turn)
+	}
+	return script != nil
+}
+
+func (c *chat) serve(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+	route := path.Base(r.URL.Path)
+	c.mu.Lock()
+	c.calls[route]++
+	serve := c.interceptors[route]
+	delete(c.interceptors, route)
+	c.mu.Unlock()
+	if serve != nil {
+		serve(w, r, agent)
+	} else {
+		agent.ServeHTTP(w, r)
+	}
+}
+
+// called counts the requests that have come to one of the agent's routes.
+func (c *chat) called(route string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.calls[route]
+}
+
+func (c *chat) awaitCall(route string) {
+	c.t.Helper()
+	harness.Eventually(c.t, "a call to /"+route, func() bool { return c.called(route) > 0 })
+}
+
+func (c *chat) played() []*demo.Turn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.turns)
+}
+
+// turn waits for the agent to begin its nth turn, counted from 0.
+func (c *chat) turn(n int) *demo.Turn {
+	c.t.Helper()
+	harness.Eventually(c.t, "the agent to begin the turn", func() bool { return len(c.played()) > n })
+	return c.played()[n]
+}
+
+// awaitAbort waits until the agent's first turn has been cancelled or has lost its connection.
+func (c *chat) awaitAbort() {
+	c.t.Helper()
+	ctx := c.turn(0).Context()
+	harness.Eventually(c.t, "the agent's turn to be stopped", func() bool { return ctx.Err() != nil })
+}
+
+// wantPlayed checks the texts of all the turns that the agent has run.
+func (c *chat) wantPlayed(want ...string) {
+	c.t.Helper()
+	var got []string
+	for _, turn := range c.played() {
+		got = append(got, turn.Text)
+	}
+	if !slices.Equal(got, want) {
+		c.t.Errorf("the agent ran %q, want %q", got, want)
+	}
+}
+
+// audit waits for the audit line of the nth turn to end, counted from 0.
+func (c *chat) audit(n int) object {
+	c.t.Helper()
+	var lines []object
+	harness.Eventually(c.t, "the turn's audit line", func() bool {
+		lines = slices.DeleteFunc(c.gateway.LogLines("turn ended"), func(line object) bool { return line["conversation"] != c.id })
+		return len(lines) > n
+	})
+	return lines[n]
+}
+
+func (c *chat) target(query ...string) harness.Target {
+	return c.gateway.Target(strings.Join(append(query, "conversation_id="+c.id), "&"))
+}
+
+func (c *chat) plain() *socket {
+	c.t.Helper()
+	return open(c.t, c.target())
+}
+
+func (c *chat) full(query ...string) *socket {
+	c.t.Helper()
+	return open(c.t, c.target(append(query, "stream=full")...))
+}
+
+// request calls one of the conversation's routes on the gateway.
+func (c *chat) request(method, route string, body any) harness.Response {
+	c.t.Helper()
+	g := c.gateway
+	return harness.Request(c.t, g.Client, method, g.URL(harness.ConversationPath(c.id, route)), g.Token, body)
+}
+
+// respond is an interceptor with a fixed answer.
+func respond(status int, body string) interceptor {
+	return func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}
+}
+
+func neverAnswer(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() }
+
+func hangUp(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) }

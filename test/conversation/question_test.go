@@ -1,0 +1,188 @@
+package conversation
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+const (
+	firstQuestion  = "Where should I deploy?"
+	secondQuestion = "Which checks should I run?"
+	thirdQuestion  = "When should I start?"
+)
+
+func answer(interaction any, answers ...object) object {
+	return object{"type": "answer", "interactionId": interaction, "answers": answers}
+}
+
+func choose(question string, options ...string) object {
+	return object{"questionId": question, "selectedOptionIds": options}
+}
+
+// awaitAsk reads up to an ask frame, which must have this status, and returns its interaction's id.
+func (s *socket) awaitAsk(status string) any {
+	s.t.Helper()
+	frame := s.await("ask").Last()
+	want(s.t, "the ask's status", frame.Get("ask.status"), any(status))
+	return frame.Get("ask.interactionId")
+}
+
+func TestPlainSocketAnswersInWords(t *testing.T) {
+	t.Parallel()
+	for answers, chosen := range map[string]string{
+		"2|1,3|1":                        "Production; Lint, Soak; Now",
+		" staging\r\n|Tests, LINT|2\n":   "Staging; Lint, Tests; Tonight",
+		"Neither, thanks|2, 2|at 3 or 4": "Neither, thanks; Tests; at 3 or 4",
+		"3|whatever is quick|0":          "3; whatever is quick; 0",
+	} {
+		t.Run(chosen, func(t *testing.T) {
+			c := parallel(t)
+			s, words := c.plain(), strings.Split(answers, "|")
+			first := s.ask("survey", "Three questions", firstQuestion, "1", "Staging", "2", "Production")
+			want(t, "two questions at once", strings.Contains(first.Reply, secondQuestion), false)
+			s.ask(words[0], secondQuestion, "3", "Soak")
+			s.ask(words[1], thirdQuestion)
+			want(t, "reply", s.ask(words[2]).Reply, "You chose: "+chosen+".")
+			s.carriesOn()
+			c.wantPlayed("survey", "echo next")
+		})
+	}
+}
+
+func TestFullSocketAnswersInBatches(t *testing.T) {
+	c := parallel(t)
+	s, viewer := c.full(), c.full()
+	s.say("survey")
+	id := s.awaitAsk("pending")
+	s.refuses(answer(id, choose("q0", "q0o0", "q0o1")))
+	s.refuses(answer("ask-stale", choose("q0", "q0o0")))
+	s.Send(answer(id, choose("q0", "q0o1")))
+	want(t, "activeQuestionIndex", s.await("ask").Last().Get("ask.activeQuestionIndex"), any(1.0))
+
+	viewer.Send(answer(id, choose("q1", "q1o0", "q1o2"), object{"questionId": "q2", "customReply": "After lunch"}))
+	s.awaitAsk("answered")
+	s.ends("ok", "You chose: Production; Lint, Soak; After lunch.")
+	s.refuses(answer(id, choose("q0", "q0o0")))
+}
+
+func TestQuestionOutlivesAPlainSocket(t *testing.T) {
+	c := parallel(t)
+	gone := c.plain()
+	gone.ask("survey", firstQuestion)
+	gone.ask("1", secondQuestion)
+	gone.Drop()
+
+	s := c.plain()
+	wantWords(t, s.Expect("message").Text, secondQuestion, "3", "Soak")
+	s.ask("3", thirdQuestion)
+	s.ask("1", "You chose: Staging; Soak; Now.")
+	s.carriesOn()
+}
+
+func TestQuestionOutlivesAFullSocket(t *testing.T) {
+	c := parallel(t)
+	gone := c.full()
+	gone.say("ask")
+	id := gone.awaitAsk("pending")
+	gone.Drop()
+
+	s := c.full()
+	want(t, "the interaction", s.awaitAsk("pending"), id)
+	s.Send(answer(id, choose("q0", "q0o0")))
+	s.ends("ok", "You chose: Staging.")
+	s.carriesOn()
+}
+
+func TestQuestionAnsweredOnTheOtherKindOfSocket(t *testing.T) {
+	c := parallel(t)
+	plain, full := c.plain(), c.full()
+	plain.ask("ask", firstQuestion)
+	full.Send(answer(full.awaitAsk("pending"), choose("q0", "q0o1")))
+	full.ends("ok", "You chose: Production.")
+	plain.ask("echo a new turn", "a new turn")
+	full.ends("ok", "a new turn")
+
+	full.say("ask")
+	full.awaitAsk("pending")
+	for !strings.Contains(plain.await("message").Last().Text, firstQuestion) { // the first run's reply may come before
+	}
+	plain.ask("1", "You chose: Staging.")
+	full.awaitAsk("answered")
+	full.ends("ok", "You chose: Staging.")
+	c.wantPlayed("ask", "echo a new turn", "ask")
+}
+
+func TestExpiredQuestionTakesNoAnswer(t *testing.T) {
+	t.Parallel()
+	_, c := start(t, demo.Options{AskTimeout: 3 * time.Second}, nil)
+	plain, full := c.plain(), c.full()
+	plain.ask("ask", firstQuestion)
+	id := full.awaitAsk("pending")
+	full.awaitAsk("expired")
+	full.ends("ok", "I got no answer")
+	full.refuses(answer(id, choose("q0", "q0o0")))
+	plain.ask("echo a new turn", "a new turn")
+	c.wantPlayed("ask", "echo a new turn")
+}
+
+func TestAnswerThatCrossesTheExpiryBecomesATurn(t *testing.T) {
+	c := parallel(t)
+	c.on("brief question", func(turn *demo.Turn) {
+		turn.Event(object{"type": "tool_call_started", "id": "call", "name": "AskUser"})
+		c.pause(turn.Context())
+		turn.Event(object{"type": "tool_call_completed", "id": "call", "content": "No answer."})
+		turn.Reply("Never mind.")
+	})
+	c.intercept("ask", respond(http.StatusOK, `{"ask":{"interactionId":"ask-1","status":"pending","activeQuestionIndex":0,"answers":[],
+		"questions":[{"id":"q0","question":"Quick?","options":[{"id":"a","label":"Yes"},{"id":"b","label":"No"}]}]}}`))
+	s := c.plain()
+	s.ask("brief question", "Quick?")
+	asked := c.called("ask")
+	s.say("echo too late") // the agent knows of no such question any more
+	harness.Eventually(t, "the answer to be tried", func() bool { return c.called("ask") > asked })
+	c.release()
+	s.ends("ok", "too late")
+}
+
+func TestCancelWhileAQuestionIsPending(t *testing.T) {
+	t.Parallel()
+	for _, owner := range []string{"plain", "full"} {
+		t.Run(owner, func(t *testing.T) {
+			c := parallel(t)
+			viewer := c.full()
+			s := viewer
+			if owner == "plain" {
+				s = c.plain()
+				s.ask("ask", firstQuestion)
+			} else {
+				s.say("ask")
+			}
+			viewer.awaitAsk("pending")
+			s.Send(cancelFrame)
+			viewer.awaitAsk("cancelled")
+			viewer.ends("aborted")
+			s.carriesOn() // the plain socket's input has had its one result
+		})
+	}
+}
+
+func TestRunThatAsksAgain(t *testing.T) {
+	c := parallel(t)
+	c.on("twice", func(turn *demo.Turn) {
+		options := []demo.Option{{Label: "Yes"}, {Label: "No"}}
+		first := turn.Ask("", demo.Question{Question: "Go?", Options: options})
+		second := turn.Ask("", demo.Question{Question: "Sure?", Options: options})
+		turn.Reply(fmt.Sprint(first, second))
+	})
+	s := c.plain()
+	s.ask("twice", "Go?")
+	s.ask("1", "Sure?")
+	s.ask("no", "[Yes] [No]")
+	s.carriesOn()
+}
