@@ -24,8 +24,8 @@ type chat struct {
 	steers   map[string]string // unsettled ones: the text, by id
 	question string            // the open question as shown, so that it is shown once
 	since    time.Time         // when the running turn began, as far as we saw
-	outage   error
-	hint     string // for the status row, until the next key
+	outage   error             // the latest
+	hint     string            // for the status row, until the next key
 	done     bool
 }
 
@@ -43,8 +43,11 @@ func (c *chat) canSteer() bool {
 }
 
 func (c *chat) handle(e *event) error {
-	if c.outage = e.err; e.err != nil && len(c.steers) > 0 {
-		c.screen.line(yellow, "! the connection dropped, so your steering may not have arrived")
+	if e.err != nil {
+		if c.outage = e.err; len(c.steers) > 0 {
+			c.screen.line(yellow, "! the connection dropped, so your steering may not have arrived")
+			clear(c.steers)
+		}
 	}
 	return c.conversation.handle(e)
 }
@@ -95,7 +98,7 @@ func (c *chat) interrupt() {
 		c.cancel()
 		return
 	}
-	c.editor.before, c.editor.after = "", ""
+	c.editor.take()
 	c.hint = "Ctrl-D leaves"
 }
 
@@ -145,13 +148,12 @@ func (c *chat) showHello(f *frame) {
 		c.since = time.Now()
 		c.screen.line(bold, oneLine(f.Name, 200))
 		c.screen.line(plain, oneLine(f.Description, 1000))
-		c.screen.line(dim, "Conversation "+oneLine(f.Conversation, 256)+". Ctrl-C cancels a turn, Ctrl-D leaves.")
+		c.screen.line(dim, "Conversation "+oneLine(f.Conversation, 256)+"\nCtrl-C cancels a turn, Ctrl-D leaves.")
 	default:
-		if c.running {
-			c.screen.line(yellow, "! the gateway restarted")
+		if c.running && c.own == nil {
+			c.screen.line(yellow, "! the gateway restarted, and the turn was lost")
 		}
 		c.transcript.reset()
-		clear(c.steers)
 	}
 }
 
@@ -204,14 +206,16 @@ func (c *chat) draw() error { return c.screen.draw(c.status(), c.editor) }
 // status words the row above the input.
 func (c *chat) status() string {
 	var waiting string
-	if n := len(c.queue) + len(c.steers); n > 0 {
+	n := len(c.queue) + len(c.steers)
+	if c.own != nil && !c.own.begun {
+		n++
+	}
+	if n > 0 {
 		waiting = fmt.Sprintf("%d waiting · ", n)
 	}
 	switch {
-	case c.outage != nil && c.own != nil && !c.own.sent:
-		return "reconnecting, and then sending · " + c.outage.Error()
-	case c.outage != nil:
-		return "reconnecting · " + c.outage.Error()
+	case c.socket == nil:
+		return "reconnecting · " + waiting + c.outage.Error()
 	case c.hint != "":
 		return c.hint
 	case c.own != nil && c.own.cancelled:
@@ -223,10 +227,7 @@ func (c *chat) status() string {
 		if c.canSteer() {
 			enter = "steers"
 		}
-		if c.own != nil && !c.own.begun {
-			waiting = "yours is next · " + waiting
-		}
-		return fmt.Sprintf("%s · %v · %sEnter %s", oneLine(c.transcript.status(), c.screen.width/2), time.Since(c.since).Truncate(time.Second), waiting, enter)
+		return fmt.Sprintf("⋯ %s · %v · %sEnter %s", oneLine(c.transcript.status(), c.screen.width/2), time.Since(c.since).Truncate(time.Second), waiting, enter)
 	case c.own != nil:
 		return "sending"
 	case c.images != nil:

@@ -1,11 +1,9 @@
 package attach
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -21,6 +19,10 @@ import (
 // A script plays the gateway's side, and the user's, to a chat.
 type script struct {
 	*chat
+	client interface { // gets the frames
+		handle(*event) error
+		advance()
+	}
 	t        testing.TB
 	terminal *vt
 	wire     *socket
@@ -32,6 +34,7 @@ func newScript(t testing.TB) *script {
 	display := &screen{out: s.terminal}
 	display.resize(120, 24)
 	s.chat = newChat(target{}, nil, display)
+	s.client = s.chat
 	s.greet("one", 0, false)
 	return s
 }
@@ -51,10 +54,10 @@ func (s *script) play(frames ...string) {
 }
 
 func (s *script) deliver(e *event) {
-	if err := s.handle(e); err != nil {
+	if err := s.client.handle(e); err != nil {
 		s.t.Fatal(err)
 	}
-	s.advance()
+	s.client.advance()
 }
 
 func (s *script) drop() { s.deliver(&event{err: errors.New("connection lost")}) }
@@ -303,27 +306,4 @@ func requireInert(t *testing.T, output string) {
 	if !utf8.ValidString(output) || strings.ContainsFunc(output, controls) {
 		t.Fatalf("a control got through: %q", output)
 	}
-}
-
-// BenchmarkDelta follows a delta from its frame to the terminal.
-func BenchmarkDelta(b *testing.B) {
-	s := sending(b)
-	s.screen.out = io.Discard
-	var wire bytes.Buffer
-	for seq := range b.N {
-		_ = ws.WriteFrame(&wire, ws.NewTextFrame(fmt.Appendf(nil, `{"type":"delta","text":"token ","seq":%d}`, seq+1)))
-	}
-	gateway := &link{events: make(chan event, 1)}
-	var f frame
-	b.ReportAllocs()
-	b.ResetTimer()
-	_ = (&socket{in: bufio.NewReaderSize(&wire, 64<<10)}).readLoop(func(message []byte) error {
-		f.decode(message)
-		if gateway.pass(b.Context(), &f); len(gateway.events) > 0 {
-			e := <-gateway.events
-			s.deliver(&e)
-			return s.draw()
-		}
-		return nil
-	}, func() {})
 }

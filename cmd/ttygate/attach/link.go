@@ -1,12 +1,14 @@
 package attach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/url"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/gobwas/ws"
@@ -15,7 +17,7 @@ import (
 const (
 	firstRetry = 100 * time.Millisecond
 	lastRetry  = 5 * time.Second
-	maxMerged  = 256 << 10 // bytes of deltas in one event
+	maxPile    = 8 << 20 // bytes of text waiting to be shown
 )
 
 // An event is a frame, or the end of a connection.
@@ -31,18 +33,18 @@ type link struct {
 	history  bool          // begin with all that the gateway has kept
 	patience time.Duration // give up after an outage this long; zero is never
 	events   chan event    // unbuffered, so that no pong acknowledges a message that will not be shown
+	pile     pile
 
 	// run's own
-	epoch  string
-	after  uint64
-	merged []byte // the text of the frames up to after that are not yet in an event
-	kind   string // their type
+	epoch   string
+	after   uint64
+	scratch []byte
 }
 
 // start runs the link until stop, which waits for it.
 func (l *link) start(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	l.events = make(chan event)
+	l.events, l.pile.ready = make(chan event), make(chan struct{}, 1)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -99,28 +101,22 @@ func (l *link) connect(ctx context.Context) (greeted bool, err error) {
 		return false, err
 	}
 
-	serving, hangUp := context.WithCancelCause(ctx)
-	defer hangUp(nil)
-	var f frame
-	err = sock.serve(serving, func(message []byte) error {
-		f.decode(message)
-		switch {
-		case greeted:
-			l.pass(ctx, &f)
-		case f.Type == "hello" && f.Epoch != "":
-			greeted = true
-			l.greet(&f)
-			l.emit(ctx, event{frame: f, socket: sock})
-		default:
-			hangUp(finalError{fmt.Errorf("%s is not a ttygate gateway: it has no full stream", &l.to.url)})
+	err = sock.serve(ctx, func(message []byte) error {
+		if greeted {
+			l.pass(ctx, message)
+			return ctx.Err()
 		}
-		return serving.Err()
-	}, func() { l.flush(ctx) })
+		hello := event{socket: sock}
+		if hello.decode(message); hello.Type != "hello" || hello.Epoch == "" {
+			return finalError{fmt.Errorf("%s is not a ttygate gateway: it has no full stream", &l.to.url)}
+		}
+		greeted = true
+		l.greet(&hello.frame)
+		l.emit(ctx, hello)
+		return nil
+	}, l.pile.announce)
 	l.flush(ctx)
 
-	if serving.Err() != nil {
-		return greeted, context.Cause(serving)
-	}
 	err = fmt.Errorf("connection lost: %w", err)
 	if closed, ok := errors.AsType[closeError](err); ok {
 		switch closed.code {
@@ -141,26 +137,28 @@ func (l *link) greet(hello *frame) {
 	l.epoch, l.to.conversation = hello.Epoch, hello.Conversation
 }
 
-// pass hands a frame on. Pieces of text that arrive together go as one, so that the
-// cost of drawing does not grow with their number.
-func (l *link) pass(ctx context.Context, f *frame) {
-	if f.Type != l.kind || f.Text == "" || len(l.merged) > maxMerged {
+// pass hands a message on. Pieces of text pile up until they are taken, so
+// that a slow terminal does not slow the socket, and many deltas share a draw.
+func (l *link) pass(ctx context.Context, message []byte) {
+	var kind string
+	var seq uint64
+	if kind, l.scratch, seq = decodeText(message, l.scratch[:0]); kind == "" {
+		var e event
+		e.decode(message)
+		l.after = cmp.Or(e.Seq, l.after)
+		l.flush(ctx)
+		l.emit(ctx, e)
+		return
+	}
+	for !l.pile.add(kind, l.scratch, seq) {
 		l.flush(ctx)
 	}
-	if f.Seq != 0 {
-		l.after = f.Seq
-	}
-	if (f.Type == "delta" || f.Type == "thought") && f.Text != "" {
-		l.merged, l.kind = append(l.merged, f.Text...), f.Type
-	} else {
-		l.emit(ctx, event{frame: *f})
-	}
+	l.after = seq
 }
 
 func (l *link) flush(ctx context.Context) {
-	if len(l.merged) > 0 {
-		l.emit(ctx, event{frame: frame{Type: l.kind, Seq: l.after, Text: string(l.merged)}})
-		l.merged = l.merged[:0]
+	if e := l.pile.take(); e.Type != "" {
+		l.emit(ctx, *e)
 	}
 }
 
@@ -169,4 +167,41 @@ func (l *link) emit(ctx context.Context, e event) {
 	case l.events <- e:
 	case <-ctx.Done():
 	}
+}
+
+// A pile is a run of deltas, or of thoughts, that comes before the link's next event.
+type pile struct {
+	ready chan struct{} // there may be something to take
+
+	mu   sync.Mutex
+	kind string
+	text []byte
+	seq  uint64
+}
+
+// add reports false if the pile must be taken first.
+func (p *pile) add(kind string, text []byte, seq uint64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.kind != "" && (p.kind != kind || len(p.text) > maxPile) {
+		return false
+	}
+	p.kind, p.text, p.seq = kind, append(p.text, text...), seq
+	return true
+}
+
+func (p *pile) announce() {
+	select {
+	case p.ready <- struct{}{}:
+	default:
+	}
+}
+
+// take returns the pile as one frame, which has no type if there was nothing.
+func (p *pile) take() *event {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	e := &event{frame: frame{Type: p.kind, Text: string(p.text), Seq: p.seq}}
+	p.kind, p.text, p.seq = "", p.text[:0], 0
+	return e
 }

@@ -15,7 +15,7 @@ import (
 
 const (
 	maxLineBytes  = 64 << 20
-	pipePatience  = time.Minute
+	pipePatience  = time.Minute     // for an outage, or a question to someone else
 	answerTimeout = 5 * time.Second // for the next line to arrive, when the agent has asked something
 	cancelTimeout = 3 * time.Second // the gateway promises 2 s
 )
@@ -33,7 +33,7 @@ type pipe struct {
 	lineNumber  int
 	next        string // a line that has been read but not used
 	turnLine    int
-	asked       time.Time // when our turn's open question appeared; zero if there is none
+	asked       time.Time // when the open question appeared
 	interrupted time.Time
 	turns       int
 	failures    int
@@ -45,11 +45,11 @@ func runPipe(ctx context.Context, to target, images []image, interrupts <-chan o
 	defer gateway.start(ctx)()
 	p := &pipe{to: to, out: os.Stdout, log: os.Stderr, patient: isTerminal(os.Stdin)}
 	p.conversation = conversation{show: p.show, images: images}
-	return p.run(ctx, os.Stdin, gateway.events, interrupts)
+	return p.run(ctx, gateway, interrupts)
 }
 
-func (p *pipe) run(ctx context.Context, in io.Reader, events <-chan event, interrupts <-chan os.Signal) error {
-	scanner := bufio.NewScanner(in)
+func (p *pipe) run(ctx context.Context, gateway *link, interrupts <-chan os.Signal) error {
+	scanner := bufio.NewScanner(os.Stdin)
 	scanner.Buffer(nil, maxLineBytes)
 	input := scan(scanner)
 	ticks := time.NewTicker(time.Second / 4)
@@ -61,10 +61,12 @@ func (p *pipe) run(ctx context.Context, in io.Reader, events <-chan event, inter
 			lines = input
 		}
 		select {
-		case e := <-events:
+		case e := <-gateway.events:
 			if err := p.handle(&e); err != nil {
 				return err
 			}
+		case <-gateway.pile.ready:
+			_ = p.handle(gateway.pile.take()) // text is never an error
 		case line, ok := <-lines:
 			p.read(line, ok)
 		case <-ticks.C:
@@ -115,8 +117,13 @@ func (p *pipe) advance() {
 		}
 		return
 	}
-	if !p.asked.IsZero() && p.ask.Active() != nil {
+	switch {
+	case p.ask.Active() == nil || p.reply != nil || p.own == nil || p.own.cancelled:
+	case p.ownRuns():
 		p.settleQuestion()
+	case time.Since(p.asked) > pipePatience:
+		p.note("cancelling the turn: nobody has answered the question that it waits behind")
+		p.cancel()
 	}
 	if p.own == nil && (p.next != "" || p.eof && p.images != nil) {
 		text := p.next
@@ -126,13 +133,17 @@ func (p *pipe) advance() {
 	}
 }
 
+// ownRuns gives us the benefit of the doubt, as a gap may have hidden whose turn is running.
+func (p *pipe) ownRuns() bool {
+	return p.own != nil && (p.own.begun || p.own.doubtful && p.current == "")
+}
+
 // settleQuestion answers with the next line if that picks from the options. Any
 // other line was written as a turn, by someone who had not seen the question.
 func (p *pipe) settleQuestion() {
 	if p.next == "" && !p.eof && (p.patient || time.Since(p.asked) < answerTimeout) {
 		return
 	}
-	p.asked = time.Time{}
 	if answer := tty.ParseAnswer(p.ask.Active(), p.next); p.next != "" && (answer.CustomReply == "" || p.patient) {
 		p.next = ""
 		p.answer(answer)
@@ -167,19 +178,17 @@ func (p *pipe) show(f *frame, own bool) {
 }
 
 func (p *pipe) showQuestion(f *frame) {
-	p.asked = time.Time{}
+	p.asked = time.Now()
 	switch {
-	case f.Ask.Active() == nil || p.own == nil:
-	case p.own.begun || p.own.doubtful:
-		p.asked = time.Now()
+	case f.Ask.Active() == nil:
+	case p.ownRuns():
 		p.note(tty.QuestionText(f.Ask))
 	default:
-		p.note("waiting for another client's turn, which has asked a question")
+		p.note("another client's turn has asked a question, and runs first")
 	}
 }
 
 func (p *pipe) showResult(f *frame) {
-	p.asked = time.Time{}
 	if f.Status != "ok" {
 		p.failures++
 		p.note(fmt.Sprintf("line %d: %s: %s", p.turnLine, f.Status, f.Reply))

@@ -34,52 +34,77 @@ type screen struct {
 	width, height int
 	monochrome    bool
 
-	fresh bytes.Buffer // transcript since the last draw, which began with drawnRow
+	fresh bytes.Buffer // the transcript's rows that were finished since the last draw
+	blank bool         // the last finished row is empty
+	code  bool         // inside a Markdown code fence
 
-	// The transcript's last row while it is unfinished. Each draw writes it
-	// again from its first column, as there is no other way back to its end.
+	// The unfinished row, which each draw writes anew.
 	row      []byte
 	rowCells int
 	rowStyle style
-	drawnRow string
-	blank    bool // the transcript ends in an empty line
 
-	above []int // the width of each row from the status row down to the cursor
+	above []int // the width of each row drawn from the unfinished one down to the cursor
 }
 
-// stream continues the transcript's last line, leaving it to the terminal to wrap.
+// stream continues the transcript's last line.
 func (s *screen) stream(st style, text string) {
-	if text = inert(text); text == "" {
-		return
-	}
-	if st != s.rowStyle {
+	if st != s.rowStyle && text != "" {
 		s.endLine()
 		s.rowStyle = st
 	}
-	s.fresh.WriteString(s.paint(st, strings.ReplaceAll(text, "\n", "\r\n")))
-	if i := strings.LastIndexByte(text, '\n'); i >= 0 {
-		s.blank = i == 0 && len(s.row) == 0 || i > 0 && text[i-1] == '\n'
-		s.row, s.rowCells, text = s.row[:0], 0, text[i+1:]
-	}
-	for _, r := range text {
-		n := runeCells(r)
-		if r == '\t' { // stops at the margin, and never wraps
-			n = max(0, min(tabCells-s.rowCells%tabCells, s.width-1-s.rowCells))
+	for _, r := range inert(text) {
+		if r == '\n' || r == ' ' && s.rowCells == s.width && !s.code {
+			s.code = s.code != bytes.HasPrefix(bytes.TrimSpace(s.row), []byte("```"))
+			s.finishRow("\r\n")
+			continue
 		}
-		if s.rowCells+n > s.width {
-			s.row, s.rowCells = s.row[:0], 0
+		for s.rowCells+s.advance(r) > s.width || len(s.row) > maxRowBytes {
+			s.wrap()
 		}
-		s.row, s.rowCells, s.blank = utf8.AppendRune(s.row, r), s.rowCells+n, false
+		s.add(r)
 	}
-	if len(s.row) > maxRowBytes {
-		s.endLine()
+}
+
+func (s *screen) add(r rune) {
+	s.row, s.rowCells = utf8.AppendRune(s.row, r), s.rowCells+s.advance(r)
+}
+
+// advance is how far r moves the cursor. A tab stops at the margin.
+func (s *screen) advance(r rune) int {
+	if r == '\t' {
+		return max(0, min(tabCells-s.rowCells%tabCells, s.width-1-s.rowCells))
 	}
+	return runeCells(r)
+}
+
+// wrap ends a full row. Prose breaks between words. Code and long words, such
+// as URLs, are left to the terminal so that they can be copied whole, but only
+// in ASCII, on whose width all terminals agree.
+func (s *screen) wrap() {
+	space := bytes.LastIndexByte(s.row, ' ')
+	switch {
+	case space > 0 && !s.code && len(bytes.TrimSpace(s.row[:space])) > 0:
+		word := string(s.row[space+1:])
+		s.row = s.row[:space]
+		s.finishRow("\r\n")
+		for _, r := range word {
+			s.add(r)
+		}
+	case len(s.row) == utf8.RuneCount(s.row) && s.rowCells == s.width && s.row[len(s.row)-1] != '\t':
+		s.finishRow("")
+	default:
+		s.finishRow("\r\n")
+	}
+}
+
+func (s *screen) finishRow(ending string) {
+	s.fresh.WriteString(s.paint(s.rowStyle, string(s.row)) + ending)
+	s.row, s.rowCells, s.blank = s.row[:0], 0, len(s.row) == 0
 }
 
 func (s *screen) endLine() {
 	if len(s.row) > 0 {
-		s.fresh.WriteString("\r\n")
-		s.row, s.rowCells = s.row[:0], 0
+		s.finishRow("\r\n")
 	}
 }
 
@@ -90,58 +115,49 @@ func (s *screen) line(st style, text string) {
 	s.endLine()
 }
 
-// paragraph leaves one empty line.
+// paragraph starts afresh, after one empty line.
 func (s *screen) paragraph() {
 	s.endLine()
-	if !s.blank {
-		s.stream(plain, "\n")
+	if s.code = false; !s.blank {
+		s.finishRow("\r\n")
 	}
 }
 
 func (s *screen) paint(st style, text string) string {
-	if st == plain || s.monochrome {
+	if st == plain || s.monochrome || text == "" {
 		return text
 	}
 	return "\x1b[" + string(st) + "m" + text + "\x1b[m"
 }
 
-// resize abandons the unfinished row, since the terminal may have wrapped it
-// anew. The transcript must have been drawn.
 func (s *screen) resize(width, height int) {
 	if width == 0 { // a pty that nobody has sized
 		width, height = 80, 24
 	}
-	if width != s.width {
-		s.row, s.rowCells, s.drawnRow = s.row[:0], 0, ""
-	}
 	s.width, s.height = max(width, 8), height
+	unfinished := string(s.row)
+	s.row, s.rowCells = s.row[:0], 0
+	s.stream(s.rowStyle, unfinished)
 }
 
 // forget starts again at the cursor, after something else has used the terminal.
-func (s *screen) forget() { s.row, s.rowCells, s.drawnRow, s.above = s.row[:0], 0, "", nil }
+func (s *screen) forget() { s.above = nil }
 
 // draw brings the terminal up to date in one write. With no input it leaves only the transcript.
 func (s *screen) draw(status string, input *editor) error {
-	out := []byte("\x1b[?2026h") // show the update all at once
 	up := 0
 	for _, n := range s.above {
 		up += 1 + max(0, n-1)/s.width // a terminal that has narrowed has wrapped these
 	}
-	// Erasing from the very corner would make tmux copy the screen to its history.
-	out = append(moveUp(out, up), "\r \x1b[J\r"...)
-	if s.fresh.Len() > 0 {
-		if s.drawnRow != "" {
-			out = append(moveUp(out, 1), s.drawnRow...)
-		}
-		out = append(out, s.fresh.Bytes()...)
-		s.fresh.Reset()
-		if s.drawnRow = ""; len(s.row) > 0 {
-			s.drawnRow = s.paint(s.rowStyle, string(s.row))
-			out = append(out, "\r\n"...)
-		}
-	}
-
+	out := moveUp([]byte("\x1b[?2026h"), up) // show the update all at once
+	// Erasing a whole row would make tmux forget that the one before wraps into it.
+	out = append(append(out, "\r \x1b[J\r"...), s.fresh.Bytes()...)
+	s.fresh.Reset()
 	s.above = s.above[:0]
+	if len(s.row) > 0 {
+		s.above = append(s.above, s.rowCells)
+		out = append(out, s.paint(s.rowStyle, string(s.row))+"\r\n"...)
+	}
 	if input != nil {
 		status = oneLine(status, s.width-1)
 		rows, cursorRow, cursorCells := s.layOut(input)

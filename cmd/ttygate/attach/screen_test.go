@@ -70,30 +70,44 @@ func (v *vt) String() string {
 	return strings.TrimRight(strings.Join(lines, "\n"), "\n")
 }
 
-func TestStreamingAroundTypingLooksLikePlainPrinting(t *testing.T) {
-	pieces := []string{"a", "word ", "日本", "😀", "\n", "\t", "\n\n", strings.Repeat("long", 9)}
+func TestStreamingAroundTypingLooksLikeDrawingOnce(t *testing.T) {
+	pieces := []string{"a", "word ", "日本", "😀", "\n", "\t", "\n\n", "\n```\n", strings.Repeat("long", 9)}
 	keys := []string{"x", "語", "some words ", "\x7f", "\x1b[D", "\x01", altEnter, "\x15"}
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		width := 8 + random.IntN(30)
 		got, want := &vt{width: width}, &vt{width: width}
-		s, input := &screen{out: got}, newEditor()
+		s, once, input := &screen{out: got}, &screen{out: want}, newEditor()
 		s.resize(width, 10)
+		once.resize(width, 10)
+		var text string
 		for range 100 {
 			switch random.IntN(3) {
 			case 0:
 				piece := pieces[random.IntN(len(pieces))]
 				s.stream(dim, piece)
-				want.print(strings.ReplaceAll(piece, "\n", "\r\n"))
+				text += piece
 			case 1:
 				input.press(keys[random.IntN(len(keys))])
 			case 2:
 				_ = s.draw("a status that is wider than any of these terminals", input)
 			}
 		}
-		if _ = s.draw("", nil); got.String() != want.String() {
+		once.stream(dim, text)
+		_, _ = s.draw("", nil), once.draw("", nil)
+		if got.String() != want.String() || strings.Join(strings.Fields(got.String()), "") != strings.Join(strings.Fields(text), "") {
 			t.Fatalf("seed %d: got\n%s\nwant\n%s", seed, got, want)
 		}
+	}
+}
+
+func TestProseWrapsAtWordsWhileCodeAndURLsStayWhole(t *testing.T) {
+	s := &screen{}
+	s.resize(10, 10)
+	s.line(plain, "one two three four five at https://example/a\n```\nrm -r one two\n```\n0123456789 end")
+	want := "one two|three four|five at|https://example/a|```|rm -r one two|```|0123456789|end|"
+	if got := strings.ReplaceAll(s.fresh.String(), "\r\n", "|"); got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

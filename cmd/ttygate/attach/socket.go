@@ -95,8 +95,6 @@ func (t *target) explainRefusal(status int, reason string) error {
 		return finalError{fmt.Errorf("%s: the credential is wrong or has expired; set TTY_TOKEN to the gateway's token or a fresh ticket", what)}
 	case status == http.StatusForbidden:
 		return finalError{fmt.Errorf("%s: the credential does not open this conversation; use the gateway's token, or a ticket without -conversation", what)}
-	case status == http.StatusBadRequest && t.url.Scheme == "ws":
-		return finalError{fmt.Errorf("%s: if the gateway has TLS on, use https://%s", what, t.url.Host)}
 	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests:
 		return fmt.Errorf("%s: try again shortly", what)
 	}
@@ -114,6 +112,9 @@ func (t *target) explainFailure(err error) error {
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return finalError{fmt.Errorf("%s does not speak TLS: if the gateway has TTY_TLS=off, use http://%[1]s", host)}
+	}
+	if errors.Is(err, ws.ErrHandshakeBadProtocol) && t.url.Scheme == "ws" { // Go's TLS listener refuses in HTTP/1.0
+		return finalError{fmt.Errorf("%s does not take plain HTTP: if the gateway has TLS on, use https://%[1]s", host)}
 	}
 	return fmt.Errorf("cannot reach a gateway at %s: check the address and that it is running; ttygate demo starts one to try (%s)", &t.url, cause)
 }

@@ -87,8 +87,8 @@ func parseURL(typed, localURL string) (target, error) {
 	fragment, _ := url.ParseQuery(strings.ReplaceAll(u.EscapedFragment(), "+", "%2B"))
 	return target{
 		url:          url.URL{Scheme: socketSchemes[u.Scheme], Host: strings.TrimSuffix(net.JoinHostPort(host, port), ":"), Path: u.Path},
-		conversation: cmp.Or(query.Get("conversation_id"), fragment.Get("conversation_id")),
-		token:        fragment.Get("token"),
+		conversation: cmp.Or(fragment.Get("conversation"), query.Get("conversation"), query.Get("conversation_id")),
+		token:        cmp.Or(fragment.Get("token"), fragment.Get("ticket")),
 	}, nil
 }
 

@@ -22,7 +22,8 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 		{typed: "http://gw.example:80", url: "ws://gw.example:80/tty"},
 		{typed: "https://gw.example/agents/a/", url: "wss://gw.example/agents/a/tty"},
 		{typed: "wss://gw.example/socket?conversation_id=a+b&stream=x", url: "wss://gw.example/socket", conversation: "a b"},
-		{typed: "https://localhost:8090/#token=a+b%2Fc%3D&conversation_id=ops", url: localURL, conversation: "ops", token: "a+b/c="},
+		{typed: "https://localhost:8090/#token=a+b%2Fc%3D&conversation=ops", url: localURL, conversation: "ops", token: "a+b/c="},
+		{typed: "https://localhost:8090/?conversation=ops#ticket=t", url: localURL, conversation: "ops", token: "t"},
 	} {
 		got, err := parseURL(c.typed, localURL)
 		if err != nil || got.url.String() != c.url || got.conversation != c.conversation || got.token != c.token {

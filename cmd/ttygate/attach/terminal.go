@@ -49,9 +49,9 @@ func runInteractive(ctx context.Context, to target, images []image, interrupts <
 	defer restore()
 	defer c.leave()
 
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGWINCH, syscall.SIGCONT)
-	defer signal.Stop(signals)
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
 	scanner := bufio.NewScanner(os.Stdin)
 	scanner.Split(splitKeys)
 	keys := scan(scanner)
@@ -68,27 +68,23 @@ func runInteractive(ctx context.Context, to target, images []image, interrupts <
 			continue
 		case e := <-gateway.events:
 			err = c.handle(&e)
+		case <-gateway.pile.ready:
+			err = c.handle(gateway.pile.take())
 		case key, ok := <-keys:
 			switch {
 			case !ok:
 				return scanner.Err()
 			case c.editor.pasted(key):
 			case key == ctrlZ:
-				err = display.draw("", nil)
-				restore()
-				_ = syscall.Kill(0, syscall.SIGTSTP) // without job control, nothing happens
+				err = suspend(display, restore)
+				resize()
 			case key == ctrlL:
-				err = c.draw()
 				fmt.Print(clearScreen)
 				display.forget()
 			default:
 				c.press(key)
 			}
-		case received := <-signals:
-			if received == syscall.SIGCONT {
-				display.forget()
-				_, err = makeRaw()
-			}
+		case <-resized:
 			resize()
 		case <-interrupts:
 			c.press(ctrlC)
@@ -105,6 +101,27 @@ func runInteractive(ctx context.Context, to target, images []image, interrupts <
 			redraw.Reset(frameTime - time.Since(drawn))
 		}
 	}
+	return err
+}
+
+// suspend stops the process as Ctrl-Z does on a terminal that is not raw.
+func suspend(display *screen, restore func()) error {
+	display.endLine()
+	if err := display.draw("", nil); err != nil {
+		return err
+	}
+	restore()
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, syscall.SIGCONT)
+	defer signal.Stop(continued)
+	if err := syscall.Kill(0, syscall.SIGTSTP); err != nil {
+		return err
+	}
+	select {
+	case <-continued:
+	case <-time.After(time.Second): // without job control, the signal does nothing
+	}
+	_, err := makeRaw()
 	return err
 }
 

@@ -40,7 +40,7 @@ func oneLine(text string, limit int) string {
 
 // runeCells is how many columns a terminal gives an inert rune.
 func runeCells(r rune) int {
-	if r <= unicode.MaxASCII {
+	if r <= unicode.MaxASCII || r == '\ufe0f' { // which widens the symbol before it to an emoji
 		return 1
 	}
 	if unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf) {
