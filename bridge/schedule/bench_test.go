@@ -73,6 +73,15 @@ func BenchmarkPost(b *testing.B) {
 	}
 }
 
+func BenchmarkPostToAFillingMailbox(b *testing.B) {
+	s, post := runBench(b, new(sink)), Post{Text: strings.Repeat("x", 10_000)}
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		_, err := s.Post(b.Context(), strconv.Itoa(i/maxHeld), post)
+		check(b, err)
+	}
+}
+
 func BenchmarkNothingPending(b *testing.B) {
 	s := runBench(b, new(sink))
 	b.ReportAllocs()

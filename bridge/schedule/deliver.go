@@ -8,7 +8,9 @@ import (
 )
 
 const (
-	maxDeliveryBytes = 1 << 20
+	// The first offer is small: it may find no socket, and each post to a large mailbox makes one.
+	firstOfferBytes = 64 << 10
+	maxOfferBytes   = 256 << 10 // many sockets may return at once
 	// Sockets that have just been silent for 5 s get only this long for what was posted meanwhile.
 	secondChance = time.Second
 )
@@ -45,29 +47,31 @@ func (s *Service) Attached(conversation string) {
 
 // deliver offers a conversation's mailbox to its sockets, always from the oldest message on.
 func (s *Service) deliver(ctx context.Context, conversation string) (retry bool) {
-	for silent := false; ; {
+	for limit, silent := firstOfferBytes, false; ; {
 		s.mu.Lock()
 		seqs := slices.Clone(s.held.seqs[conversation])
 		s.mu.Unlock()
 		if len(seqs) == 0 {
 			return false
 		}
-		taken, sockets, err := s.offer(ctx, conversation, seqs, silent)
+		taken, sockets, err := s.offer(ctx, conversation, seqs, limit, silent)
 		if taken == 0 && ctx.Err() != nil || !s.afterOffer(conversation, seqs, taken, sockets) {
 			return err != nil
 		}
-		silent = taken == 0 && sockets > 0
+		if silent = taken == 0 && sockets > 0; taken > 0 {
+			limit = maxOfferBytes
+		}
 	}
 }
 
-// offer delivers the first of seqs that fit in one call, and returns how many were confirmed.
-func (s *Service) offer(ctx context.Context, conversation string, seqs []uint64, silent bool) (taken, sockets int, err error) {
-	messages := make([]Message, 0, len(seqs))
+// offer delivers the first of seqs that fit in limit bytes, and returns how many were confirmed.
+func (s *Service) offer(ctx context.Context, conversation string, seqs []uint64, limit int, silent bool) (taken, sockets int, err error) {
+	var messages []Message
 	err = s.store.view(func(tx *txn) error {
 		size := 0
 		for _, seq := range seqs {
 			e, text := tx.message(seq)
-			if size += len(e) + len(text); size > maxDeliveryBytes && len(messages) > 0 {
+			if size += len(e) + len(text); size > limit && len(messages) > 0 {
 				break
 			}
 			if taken++; e != nil {

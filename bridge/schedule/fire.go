@@ -147,7 +147,10 @@ func (s *Service) prompt(ctx context.Context, conversation string) (retry bool) 
 			}
 		}
 		// The reply is nowhere else, so it waits here for a disk that fails.
-		for s.store.update(func(tx *txn) error { return s.finishPrompt(tx, e, reply, err) }) != nil && sleep(ctx, storeRetry) {
+		for s.store.update(func(tx *txn) error { return s.finishPrompt(tx, e, reply, err) }) != nil {
+			if !sleep(ctx, storeRetry) {
+				return false
+			}
 		}
 	}
 	return false

@@ -258,14 +258,15 @@ func TestBadPostsAreRefused(t *testing.T) {
 
 func TestLargeMailboxIsDeliveredInParts(t *testing.T) {
 	inWorld(t, func(w *world) {
-		longest := strings.Repeat("語", maxTextChars)
-		w.post(Post{Text: longest}, held)
-		w.post(Post{Text: longest}, held)
-		w.must(w.HoldReply(room, "long", strings.Repeat("x", 2*maxDeliveryBytes)))
+		longest := strings.Repeat("x", maxTextChars)
+		for _, text := range []string{"a", longest, "b", longest} {
+			w.post(Post{Text: text}, held)
+		}
+		w.must(w.HoldReply(room, "long", strings.Repeat("x", 2*maxOfferBytes)))
 		w.post(Post{Text: "a"}, held)
 		w.post(Post{Text: "b"}, held)
 		w.setSocket(live)
-		w.equal("batches", snapshot(w, &w.batches), []int{len(longest), len(longest), 2 * maxDeliveryBytes, 2})
+		w.equal("batches", snapshot(w, &w.batches), []int{1, len(longest) + 1, len(longest), 2 * maxOfferBytes, 2})
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 	"slices"
 	"strings"
@@ -185,10 +186,13 @@ func (s *Service) Remove(conversation, id string) error {
 }
 
 // keys yields the keys in a bucket that have a prefix. The bucket must not change meanwhile.
-func (tx *txn) keys(bucket, prefix []byte) func(yield func([]byte) bool) {
+func (tx *txn) keys(bucket, prefix []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		cursor := tx.Bucket(bucket).Cursor()
-		for key, _ := cursor.Seek(prefix); key != nil && bytes.HasPrefix(key, prefix) && yield(key); key, _ = cursor.Next() {
+		for key, _ := cursor.Seek(prefix); key != nil && bytes.HasPrefix(key, prefix); key, _ = cursor.Next() {
+			if !yield(key) {
+				return
+			}
 		}
 	}
 }

@@ -158,7 +158,8 @@ func sleep(ctx context.Context, d time.Duration) bool {
 // await reports whether ready became true before ctx ended. A worker that waits here keeps its
 // place, so an outage of the agent costs the same however many conversations are behind it.
 func await(ctx context.Context, ready func() bool) bool {
-	for !ready() && sleep(ctx, agentPoll) {
+	for ctx.Err() == nil && !ready() {
+		sleep(ctx, agentPoll)
 	}
 	return ctx.Err() == nil
 }

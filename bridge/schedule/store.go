@@ -85,7 +85,7 @@ func openStore(config Config) (*store, error) {
 		return nil, fmt.Errorf("another gateway is using %s: give each its own TTY_DATA_DIR", config.DataDir)
 	}
 	if err == nil {
-		if err = db.Update(prepare); err != nil {
+		if err = prepare(db); err != nil {
 			_ = db.Close()
 		}
 	}
@@ -104,17 +104,27 @@ func openStore(config Config) (*store, error) {
 	return st, nil
 }
 
-// prepare checks a store's format, and lays out a new one.
-func prepare(tx *bolt.Tx) error {
+// prepare lays out a new store. An old one is only checked, so that a gateway starts on a full disk.
+func prepare(db *bolt.DB) error {
+	tx, err := db.Begin(true)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
 	if meta := tx.Bucket(metaBucket); meta != nil && meta.Sequence() > format {
 		return fmt.Errorf("it has format %d, from a newer ttygate, and this one reads format %d: upgrade ttygate", meta.Sequence(), format)
+	} else if meta != nil {
+		return nil
 	}
 	for _, name := range [][]byte{metaBucket, envelopeBucket, textBucket, seenBucket, scheduleBucket, dueBucket, recurringBucket, cronBucket} {
-		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+		if _, err := tx.CreateBucket(name); err != nil {
 			return err
 		}
 	}
-	return tx.Bucket(metaBucket).SetSequence(format)
+	if err := tx.Bucket(metaBucket).SetSequence(format); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
 func (st *store) close() error { return errors.Join(st.flush(), st.db.Close()) }

@@ -68,20 +68,21 @@ func TestPromptWaitsForTheAgentAndNeverRunsTwice(t *testing.T) {
 
 func TestAgentsCronJobsAreFollowedAcrossRestarts(t *testing.T) {
 	t.Parallel()
-	var polls atomic.Int32
+	var reachedLast atomic.Bool
 	agent := harness.StartAgent(t, demo.Options{Wrap: func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			if strings.HasSuffix(request.URL.Path, "/v1/cron") {
-				polls.Add(1)
+			if strings.HasSuffix(request.URL.Path, "/the-last/runs") {
+				reachedLast.Store(true)
 			}
 			next.ServeHTTP(w, request)
 		})
 	}})
+	agent.AddJob("the-last", operator.AgentID(room))
 	agent.AddJob("own", operator.AgentID(room))
 	agent.PutRun("routed", demo.Run{Text: "before the gateway knew of the job"})
 	slow := agent.PutRun("routed", demo.Run{Status: "running"})
 	r := &rig{harness.Start(t, harness.Config{AgentURL: agent.URL(), Env: map[string]string{"TTY_CRON_ROUTES": "routed=" + room}}), t, agent}
-	harness.Eventually(t, "the first poll to end", func() bool { return polls.Load() > 1 })
+	harness.Eventually(t, "the other jobs to be bookmarked", reachedLast.Load)
 
 	r.Kill()
 	long := strings.Repeat("long é ", 1000)
