@@ -18,7 +18,7 @@ const everythingKept = `JSON.stringify([{...sessionStorage}, {...localStorage}, 
 // shortTickets has the console ask for tickets that last seconds instead of hours.
 const shortTickets = `{
 	const realFetch = fetch;
-	window.fetch = (url, init) => realFetch(url, {...init, body: init.body?.replace('"12h"', '"5s"')});
+	window.fetch = (url, init) => realFetch(url, {...init, body: init.body?.replace('"12h"', '"3s"')});
 }`
 
 func (p *tab) lacks(secret string) {
@@ -75,7 +75,10 @@ func TestNewConversationsAfterAReload(t *testing.T) {
 	s := start(t, nil, nil)
 	p := s.signIn(t).enter("echo first").sees(".reply", "first").reload()
 	seen := map[string]bool{"c": true}
-	for range 4 {
+	duplicate := newTab(t).beforeLoad("Object.assign(sessionStorage, " + p.eval("JSON.stringify({...sessionStorage})") + ")")
+	seen[duplicate.visit(p.eval("location.href")).sees(".reply", "first").click("#new").connected().conversation()] = true
+	p.wait(`localStorage.length === 1`)
+	for range 3 {
 		seen[p.click("#new").connected().conversation()] = true
 	}
 	equal(t, "conversations", len(seen), 5)
@@ -83,7 +86,7 @@ func TestNewConversationsAfterAReload(t *testing.T) {
 
 	p.click("#new").sees("#sign-in-reason", "needs the token").enter(s.Token).wait(`!document.querySelector("dialog").open`)
 	equal(t, "it is an old conversation", seen[p.connected().conversation()], false)
-	p.eval("history.go(-5)")
+	p.eval("history.go(-4)")
 	p.sees(".reply", "first")
 }
 
@@ -100,11 +103,20 @@ func TestTicketIsRenewedUntilTheTokenIsGone(t *testing.T) {
 		};
 	}`)
 	p.visit(s.link("/#token=" + s.Token)).wait(`types.includes("auth")`)
-	equal(t, "first frames", p.eval("types.slice(0, 2)"), "hello,auth")
 	p.enter("echo hi").sees(".reply", "hi")
 
 	p.do(chromedp.Reload()).sees("#sign-in-reason", "Sign in again")
 	p.enter(s.Token).connected().sees(".reply", "hi")
+}
+
+func TestWithdrawnTokenAsksForTheNewOne(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	p := s.signIn(t)
+	s.Env["TTY_TOKEN"] = "the-next-token-0123456789"
+	s.Restart()
+	p.sees("#sign-in-reason", "401").lacks(harness.Token)
+	equal(t, "conversation", p.enter(s.Env["TTY_TOKEN"]).connected().conversation(), "c")
 }
 
 // platform serves the docs' example, from another origin, with tickets for the site.

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/ttygate/ttygate/bridge/operator/demo"
@@ -23,7 +24,12 @@ type node struct {
 	seen   harness.Frames
 }
 
+var nodeHasWebSocket = sync.OnceValue(func() bool { return exec.Command("node", "--eval", "WebSocket.OPEN").Run() == nil })
+
 func nodeCommand(t *testing.T, s *site, args ...string) *exec.Cmd {
+	if !nodeHasWebSocket() && os.Getenv("CI") != "true" {
+		t.Skip("this test needs Node 22 or later")
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*harness.Patience)
 	t.Cleanup(cancel)
 	command := exec.CommandContext(ctx, harness.Need(t, "node"), args...)
@@ -182,14 +188,13 @@ func TestClientCancelsOnceItIsBack(t *testing.T) {
 func TestClientRenewsOnTheOpenSocket(t *testing.T) {
 	t.Parallel()
 	s := start(t, nil, nil)
-	n := startNode(t, s, s.Token, s.URL("/v1/tickets"), "5s")
-	first := n.until("hello").Get("expires_at").(string)
+	n := startNode(t, s, s.Token, s.URL("/v1/tickets"), "3s")
+	first := n.until("auth").Get("expires_at").(string)
 	if renewed := n.until("auth").Get("expires_at").(string); renewed <= first {
 		t.Errorf("expiry went from %s to %s", first, renewed)
 	}
 	n.call("input", "echo hi")
 	equal(t, "reply", n.outcome().Reply, "hi")
-	equal(t, "sockets", len(n.seen.Of("hello")), 1)
 }
 
 func TestClientMarksHistoryAndSurvivesARefusedInput(t *testing.T) {

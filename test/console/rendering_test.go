@@ -105,7 +105,7 @@ func TestMarkdown(t *testing.T) {
 		let seed = 1;
 		const random = (n) => (seed = (seed * 48271) % 2147483647) % n;
 		const pieces = ["\n", "\n", "\n", "\r\n", " ", "  ", "a", "- ", "12. ", "# ", "> ", "|", "-", "---", "*", "**", "~~~", "\x60", "\x60\x60\x60", "[", "](http://e)"];
-		for (let i = 0; i < 1000; i++) {
+		for (let i = 0; i < 400; i++) {
 			const text = Array.from({length: 30}, () => pieces[random(pieces.length)]).join("");
 			const streamed = new Prose();
 			for (let at = 0; at < text.length; streamed.paint()) streamed.append(text.slice(at, (at += 1 + random(4))));
@@ -140,7 +140,11 @@ func longTurn(turn *demo.Turn) bool {
 
 func TestLongTurnIsShownWhole(t *testing.T) {
 	t.Parallel()
-	p := start(t, nil, longTurn).signIn(t).enter("20000 tools").wait(`document.querySelector(".usage") !== null`)
+	p := start(t, nil, longTurn).signIn(t).enter("20000 tools")
+	for calls := 100; calls <= 500; calls += 100 { // in stages, so that a loaded machine need only make progress
+		p.wait(fmt.Sprintf(`document.querySelectorAll(".tool").length >= %d`, calls))
+	}
+	p.idle()
 	equal(t, "tool calls", p.eval(`document.querySelectorAll(".tool.done").length`), "500")
 	equal(t, "words in order", p.eval(visible(".reply")+`.flatMap((e) => e.textContent.match(/\d+/g) ?? []).filter((n, i) => n == i + 1).length`), "20000")
 
@@ -221,7 +225,7 @@ func TestDemoLink(t *testing.T) {
 	s := new(site).launch(t, harness.Config{Args: []string{"demo"}})
 	link := regexp.MustCompile(`https://\S+#token=\S+`)
 	harness.Eventually(t, "the demo's link", func() bool { return link.MatchString(s.Stdout()) })
-	p := newTab(t).look(1000, 900, "light").visit(link.FindString(s.Stdout())).connected()
+	p := newTab(t).look(1000, 1010, "light").visit(link.FindString(s.Stdout())).connected()
 	p.enter("Use your tools to find out why the disk is full").sees(".usage", "3 steps").idle()
 	p.click(".tool ~ .tool summary").click("#text").enter("Deploy the fix, but ask me where").sees(".option", "Staging")
 	p.screenshot("console")

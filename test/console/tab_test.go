@@ -11,8 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
@@ -27,7 +29,7 @@ var browser = sync.OnceValues(func() (context.Context, error) {
 	key := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath("chromium"), chromedp.DisableGPU, chromedp.WindowSize(1100, 900),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("force-prefers-reduced-motion", true),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"),
 		chromedp.Flag("ignore-certificate-errors-spki-list", base64.StdEncoding.EncodeToString(key[:])))
@@ -53,7 +55,7 @@ func newTab(t testing.TB) *tab {
 	if err != nil {
 		t.Fatal(err)
 	}
-	ctx, closeTab := chromedp.NewContext(parent)
+	ctx, closeTab := chromedp.NewContext(parent, chromedp.WithNewWindow(false))
 	messages := chromedp.Console(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -68,7 +70,9 @@ func newTab(t testing.TB) *tab {
 		watching.Wait()
 	})
 	p := &tab{t, ctx}
+	// This also keeps a tab in the background visible, so tests can run side by side.
 	must(chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true}))
+	must(chromedp.Call(ctx, network.Disable, cdp.Empty{})) // or each frame is copied to this process
 	return p
 }
 
@@ -118,7 +122,7 @@ func (p *tab) eval(expression string) string {
 // wait returns once an expression is true. An error counts as false, as the page may be loading.
 func (p *tab) wait(expression string) *tab {
 	p.t.Helper()
-	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(40 * time.Millisecond) {
 		value, err := p.try(expression)
 		if value == "true" {
 			return p

@@ -109,7 +109,7 @@ func TestTwoTabs(t *testing.T) {
 	first.click(".question .option")
 	for _, p := range []*tab{first, second} {
 		p.sees(".reply", "You chose")
-		equal(t, "transcript", p.idle().texts(".user .text, .option, .answer, .reply"), "pause|before |ask|Staging|You chose: Staging.")
+		equal(t, "transcript", p.idle().texts(".user .text, .tool, .option, .answer, .reply"), "pause|before |ask|Staging|You chose: Staging.")
 	}
 
 	s.post("c", "Stand up")

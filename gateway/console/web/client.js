@@ -122,7 +122,7 @@ export class Client {
    */
   steer(text) {
     const id = newId();
-    this.#send({ type: "steer", id, text });
+    this.#sendOrThrow({ type: "steer", id, text });
     return id;
   }
 
@@ -132,7 +132,7 @@ export class Client {
    * @param {Answer[]} answers
    */
   answer(interactionId, answers) {
-    this.#send({ type: "answer", interactionId, answers });
+    this.#sendOrThrow({ type: "answer", interactionId, answers });
   }
 
   /**
@@ -224,7 +224,7 @@ export class Client {
   #end(state, reason) {
     if (this.#closed) return;
     this.#closed = true;
-    this.#caughtUp = false;
+    this.#caughtUp = this.running = false;
     clearTimeout(this.#timer);
     this.#socket?.close(1000);
     for (const input of this.#inputs.splice(0)) input.reject(new Error(reason));
@@ -266,7 +266,7 @@ export class Client {
   // The gateway knows an input's id only while it is in the log. After a gap or a new epoch, a resend could run it twice.
   #loseTrack() {
     this.running = this.hello?.running ?? false;
-    this.#turn = this.#stopping = undefined;
+    this.#turn = undefined;
     const sentOn = this.#inputs[0]?.sentOn;
     if (sentOn && sentOn !== this.#socket) this.#settle(new Error(LOST));
   }
@@ -318,8 +318,13 @@ export class Client {
 
   /** @param {object} frame */
   #send(frame) {
+    this.#socket?.send(JSON.stringify(frame));
+  }
+
+  /** @param {object} frame One that would mean something else if it were sent later. */
+  #sendOrThrow(frame) {
     if (this.#socket?.readyState !== WebSocket.OPEN) throw new Error("Not connected. Try again when the connection is back.");
-    this.#socket.send(JSON.stringify(frame));
+    this.#send(frame);
   }
 
   /**

@@ -65,7 +65,7 @@ export class Conversation {
     if (this.#busy && draft.attachments.length > 0) throw new Error("Attachments start a new turn. Wait for this one to end, or stop it.");
     if (ask) {
       this.#client.answer(ask.interactionId, [{ questionId: ask.questions[ask.activeQuestionIndex].id, customReply: draft.text }]);
-    } else if (this.#client.running && this.#client.hello?.features.includes("steer")) {
+    } else if (this.#client.running && this.#steerable) {
       const id = this.#client.steer(draft.text);
       this.#steering.set(id, draft.text);
       this.#transcript.addOwn(id, draft.text);
@@ -85,6 +85,12 @@ export class Conversation {
 
   get #busy() {
     return this.#client.running || this.#ownTurns > 0;
+  }
+
+  // There are no features if the gateway had not reached the agent when the socket opened.
+  get #steerable() {
+    const features = this.#client.hello?.features ?? [];
+    return features.length === 0 || features.includes("steer");
   }
 
   /** @param {Draft} draft */

@@ -11,7 +11,35 @@ import { refusal, request } from "../client.js";
 const TICKET_TTL = "12h";
 const SPARES = 4;
 const MINT_TIMEOUT_MS = 15_000;
-const STORAGE_KEY = "ttygate.tickets";
+const REMEMBERED_SPENT = 100;
+
+/**
+ * A value in storage. If the browser blocks storage it reads as `empty`, and a reload asks for the token again.
+ * @template T
+ * @param {"sessionStorage" | "localStorage"} area @param {string} key @param {T} empty
+ */
+const stored = (area, key, empty) => ({
+  /** @returns {T} */
+  read() {
+    try {
+      return JSON.parse(window[area].getItem(key) ?? "null") ?? empty;
+    } catch {
+      return empty;
+    }
+  },
+  /** @param {T} value */
+  write(value) {
+    try {
+      window[area].setItem(key, JSON.stringify(value));
+    } catch {
+      // blocked
+    }
+  },
+});
+
+const tickets = stored("sessionStorage", "ttygate.tickets", /** @type {Ticket[][]} */ ([[], []]));
+// A duplicated tab gets a copy of the spares, so the tabs share the ids of those that are spent.
+const spent = stored("localStorage", "ttygate.spent", /** @type {string[]} */ ([]));
 
 class Refused extends Error {
   /** @param {number} status @param {string} message */
@@ -28,11 +56,7 @@ export class Credentials {
   /** @type {Ticket[]} */ #spares = [];
 
   constructor() {
-    try {
-      [this.#used, this.#spares] = JSON.parse(sessionStorage.getItem(STORAGE_KEY) ?? "[[],[]]");
-    } catch {
-      // Storage is blocked: a reload asks for the token again.
-    }
+    [this.#used, this.#spares] = tickets.read();
   }
 
   /**
@@ -73,7 +97,7 @@ export class Credentials {
 
   /** @param {string} conversation */
   canOpen(conversation) {
-    return Boolean(this.#token || this.#given || this.#stored(conversation));
+    return Boolean(this.#token || this.#given || this.#kept(conversation));
   }
 
   /**
@@ -82,7 +106,7 @@ export class Credentials {
    */
   async ticket(conversation) {
     const token = this.#token;
-    if (!token) return this.#given || (this.#stored(conversation) ?? "none");
+    if (!token) return this.#given || (this.#kept(conversation) ?? "none");
     try {
       const [ticket] = await Promise.all([mint(token, conversation), this.#mintSpares(token)]);
       if (token === this.#token) this.#keep(ticket);
@@ -96,8 +120,11 @@ export class Credentials {
 
   /** The id of a new conversation that `ticket` can open, or undefined if the token is needed first. */
   newConversation() {
+    const spentIds = spent.read();
+    this.#spares = this.#spares.filter(({ conversation_id }) => !spentIds.includes(conversation_id));
     const spare = this.#spares.pop();
     if (!spare || (!this.#token && expired(spare))) return undefined;
+    spent.write([spare.conversation_id, ...spentIds].slice(0, REMEMBERED_SPENT));
     this.#given = "";
     this.#keep(spare);
     return spare.conversation_id;
@@ -118,7 +145,7 @@ export class Credentials {
   }
 
   /** @param {string} conversation */
-  #stored(conversation) {
+  #kept(conversation) {
     return this.#used.find(({ conversation_id }) => conversation_id === conversation)?.ticket;
   }
 
@@ -129,11 +156,7 @@ export class Credentials {
   }
 
   #save() {
-    try {
-      sessionStorage.setItem(STORAGE_KEY, JSON.stringify([this.#used, this.#spares]));
-    } catch {
-      // As in the constructor.
-    }
+    tickets.write([this.#used, this.#spares]);
   }
 }
 

@@ -9,6 +9,7 @@ const PREVIEW_CHARS = 160;
 
 export class Tool {
   node;
+  name;
   #outcome = el("span", "outcome", "running");
   #body = el("div", "body");
   #arguments;
@@ -17,6 +18,7 @@ export class Tool {
   /** @param {{name: string, arguments?: string, synthetic?: boolean}} call */
   constructor({ name, arguments: json = "", synthetic }) {
     const { preview, pretty } = describe(json);
+    this.name = name;
     this.#arguments = pretty;
     const summary = el("summary", {}, el("span", "name", name), el("span", "preview", preview.slice(0, PREVIEW_CHARS)), this.#outcome);
     this.node = el("details", { className: "tool running", ontoggle: () => this.#fill() }, summary, this.#body);
@@ -53,7 +55,9 @@ function describe(json) {
     const value = JSON.parse(json);
     if (typeof value === "string") return { preview: value, pretty: value };
     const preview = Object.values(value).find((argument) => typeof argument === "string");
-    return { preview: preview ?? "", pretty: JSON.stringify(value, null, 2) };
+    // Strings are shown unescaped, so that a script or a file's content can be read.
+    const lines = Object.entries(value).map(([name, v]) => `${name}: ${typeof v === "string" ? v : JSON.stringify(v, null, 2)}`);
+    return { preview: preview ?? "", pretty: lines.join("\n") };
   } catch {
     return { preview: json, pretty: json };
   }

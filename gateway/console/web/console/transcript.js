@@ -200,6 +200,7 @@ export class Transcript {
     const hadFocus = previous?.contains(document.activeElement);
     if (previous) previous.replaceWith(card);
     else this.#add(card);
+    for (const { name, node } of this.#tools.values()) if (name.endsWith("AskUser")) node.remove(); // the card stands for the call
     card.dataset.id = ask.interactionId;
     this.#card = card;
     this.ask = ask.status === "pending" ? ask : undefined;
