@@ -18,6 +18,7 @@ services:
     <<: *confined
     image: busybox:1.37
     network_mode: none
+    cap_add: [DAC_OVERRIDE] # Podman may already have given the new volumes to the gateway's user
     logging:
       driver: none # the link reaches the terminal, and no log
     environment:
