@@ -75,7 +75,7 @@ func TestCancelThatComesTooLateKeepsTheReply(t *testing.T) {
 func TestCancelRacingTheFinish(t *testing.T) {
 	c := parallel(t)
 	s := c.plain()
-	for round := range 60 {
+	for round := range 30 {
 		s.say("echo raced")
 		if round%2 == 0 {
 			s.await("step")

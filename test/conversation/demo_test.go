@@ -2,6 +2,7 @@ package conversation
 
 import (
 	"context"
+	"os"
 	"os/exec"
 	"regexp"
 	"testing"
@@ -12,7 +13,9 @@ import (
 func TestNodeTalksToTheDemoFromWhatItPrints(t *testing.T) {
 	t.Parallel()
 	node := harness.Need(t, "node")
-	harness.Need(t, "../../node_modules/.bin/eslint") // a sign of "npm ci", which also installs ws
+	if _, err := os.Stat("../../node_modules/ws"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip(`this test needs the ws package: run "npm ci"`)
+	}
 	g := harness.Start(t, harness.Config{Args: []string{"demo"}, Env: settings{"TTY_TOKEN": ""}})
 	printed := func(pattern string) string {
 		var match []string

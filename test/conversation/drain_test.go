@@ -44,12 +44,13 @@ func blocks(c *chat, what string, call func() bool) (wait func()) {
 func TestSIGTERMLetsARunningTurnFinish(t *testing.T) {
 	t.Parallel()
 	g, c := start(t, demo.Options{}, nil)
-	running, waiting, late := c.plain(), c.plain(), c.rig.chat(t).plain()
+	running, waiting, late := c.plain(), c.plain(), c.chat(t).plain()
 	running.begin("hold")
 	waiting.say("echo waiting")
 	waiting.quiet()
 	want(t, "signal", g.Signal(syscall.SIGTERM), nil)
 
+	waiting.ends("aborted")
 	wantWords(t, awaitUnready(t, g), "shutting down")
 	want(t, "/healthz", admin(g, "/healthz").Status, http.StatusOK)
 	want(t, "a new socket", harness.Refused(t, c.target()).Status, http.StatusServiceUnavailable)
@@ -58,7 +59,6 @@ func TestSIGTERMLetsARunningTurnFinish(t *testing.T) {
 
 	c.release()
 	running.ends("ok", "Released.")
-	waiting.await("result")
 	for _, s := range []*socket{running, waiting, late} {
 		want(t, "close code", s.CloseCode(), goingAway)
 	}
@@ -84,7 +84,7 @@ func TestDrainTimeoutAbortsWhatIsLeft(t *testing.T) {
 	t.Parallel()
 	g, c := start(t, demo.Options{}, settings{"TTY_DRAIN_TIMEOUT": "200ms"})
 	c.intercept("cancel", neverAnswer)
-	running, asking := c.plain(), c.rig.chat(t).full()
+	running, asking := c.plain(), c.chat(t).full()
 	running.begin("hold")
 	asking.say("ask")
 	asking.awaitAsk("pending")

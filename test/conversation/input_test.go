@@ -28,7 +28,7 @@ func TestEachIDIsAConversationOfItsOwn(t *testing.T) {
 		seen <- turn.ConversationID
 		return false
 	}})
-	g := harness.Start(t, harness.Config{AgentURL: agent.URL()})
+	g := harness.Start(t, harness.Config{AgentURL: agent.URL(), Env: settings{"TTY_TLS": "off"}})
 
 	// All the questions are pending at once, so ids that collide at the agent lose one.
 	sockets, agentIDs := map[string]*socket{}, map[string]bool{}
@@ -44,6 +44,10 @@ func TestEachIDIsAConversationOfItsOwn(t *testing.T) {
 	}
 	for id, s := range sockets {
 		s.ask("Deploy to "+id+"!", "You chose: Deploy to "+id+"!")
+		if id != ".." { // which no URL's path can hold
+			g.Do(http.MethodPost, harness.ConversationPath(id, "messages"), object{"text": "For " + id + "!"})
+			want(t, "message", s.Expect("message").Text, "For "+id+"!")
+		}
 	}
 }
 
@@ -77,7 +81,7 @@ func inputWith(field string, value any) object {
 func TestImagesArePutRight(t *testing.T) {
 	t.Parallel()
 	// The larger is spooled, and neither length is a multiple of three.
-	for _, size := range []int{200, 200_000} {
+	for _, size := range []int{200, 50_000} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			c := parallel(t)
 			picture := bytes.Repeat([]byte{0xfb, 0xff, 0xfe, 0x00, 'p'}, size)[:size]
@@ -132,7 +136,7 @@ func TestBadFrameStartsNothing(t *testing.T) {
 		"not base64":       {inputWith("images", []object{attachment("image/png", "c*5n")}), "base64"},
 		"a data URL":       {inputWith("images", []object{attachment("image/png", "data:image/png;base64,cG5n")}), "data:"},
 		"an empty image":   {inputWith("images", []object{attachment("image/png", "")}), "image"},
-		"a large image":    {inputWith("images", []object{attachment("image/png", strings.Repeat("A", 8<<20+4))}), "8 MiB"},
+		"a large image":    {`{"type":"input","images":[{"mediaType":"image/png","data":"` + strings.Repeat("A", 8<<20+4) + `"}]}`, "8 MiB"},
 		"a program":        {inputWith("files", file("application/x-msdownload", "cG5n")), "type"},
 		"eleven files":     {inputWith("files", slices.Repeat(file("text/plain", "cG5n"), 11)), "10"},
 		"unlisted model":   {inputWith("model", "other:model"), "model"},

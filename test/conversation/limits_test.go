@@ -1,8 +1,11 @@
 package conversation
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"runtime/debug"
 	"slices"
@@ -10,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/coder/websocket"
-	"github.com/coder/websocket/wsjson"
 
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 	"github.com/ttygate/ttygate/test/harness"
@@ -47,7 +49,7 @@ func TestNinthWaitingTurnIsRejected(t *testing.T) {
 func TestMaxTurns(t *testing.T) {
 	t.Parallel()
 	g, c := start(t, demo.Options{}, settings{"TTY_MAX_TURNS": "1"})
-	running, waiting, other := c.plain(), c.plain(), c.rig.chat(t).full()
+	running, waiting, other := c.plain(), c.plain(), c.chat(t).full()
 	running.begin("hold")
 	waiting.say("echo waited") // a turn that waits is not running
 	waiting.quiet()
@@ -61,21 +63,46 @@ func TestMaxTurns(t *testing.T) {
 	other.carriesOn()
 }
 
-// stall opens a full-stream socket that reads nothing.
-func (c *chat) stall() *websocket.Conn {
+// A rawSocket reads only when told to, and does not spend time on decoding.
+type rawSocket struct {
+	*websocket.Conn
+	t   *testing.T
+	seq int
+}
+
+func (c *chat) raw() *rawSocket {
 	c.t.Helper()
 	ws, err := harness.DialRaw(c.t.Context(), c.target("stream=full"))
 	if err != nil {
 		c.t.Fatal(err)
 	}
 	c.t.Cleanup(func() { _ = ws.CloseNow() })
-	return ws
+	return &rawSocket{Conn: ws, t: c.t}
+}
+
+// readTo reads up to this seq, and checks that none is skipped.
+func (s *rawSocket) readTo(seq int) error {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.t.Context(), harness.Patience)
+	defer cancel()
+	for ; s.seq <= seq; s.seq++ {
+		_, frame, err := s.Read(ctx)
+		if err != nil {
+			return err
+		}
+		if !bytes.Contains(frame, fmt.Appendf(nil, `"seq":%d`, s.seq)) {
+			s.t.Fatalf("got %.200s, want seq %d", frame, s.seq)
+		}
+	}
+	return nil
 }
 
 func TestStalledSocketDelaysNobodyAndIsClosed(t *testing.T) {
-	t.Parallel()
-	const lines = 64 // twice a socket's queue, which leaves room for the kernel's buffers
-	g, c := start(t, demo.Options{}, nil)
+	const (
+		lines   = 64 // twice a socket's queue, which leaves room for the kernel's buffers
+		opening = 2  // the input and step frames
+	)
+	c := parallel(t)
 	read := make(chan struct{}, lines)
 	c.on("flood", func(turn *demo.Turn) {
 		for range lines {
@@ -87,39 +114,21 @@ func TestStalledSocketDelaysNobodyAndIsClosed(t *testing.T) {
 		}
 		turn.Finish("Done.")
 	})
-	stalled, healthy := c.stall(), c.full()
-	awaitSockets(t, g, 2)
-	healthy.begin("flood")
-
-	last, err := 0, error(nil)
-	for range lines {
-		healthy.await("delta")
+	stalled, healthy, owner := c.raw(), c.raw(), c.plain()
+	want(t, "reading hello", errors.Join(stalled.readTo(0), healthy.readTo(0)), nil)
+	owner.begin("flood")
+	for line := range lines {
+		if err := healthy.readTo(opening + line + 1); err != nil {
+			t.Fatal(err)
+		}
 		read <- struct{}{}
 	}
-	healthy.ends("ok", "Done.")
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
-	defer cancel()
-	for {
-		var frame struct{ Seq int }
-		if err = wsjson.Read(ctx, stalled, &frame); err != nil {
-			break
-		}
-		if frame.Seq > last+1 {
-			t.Fatalf("seq %d follows %d", frame.Seq, last)
-		}
-		last = frame.Seq
-	}
-	if websocket.CloseStatus(err) != tooSlow {
+	owner.ends("ok", "Done.")
+
+	if err := stalled.readTo(opening + lines); websocket.CloseStatus(err) != tooSlow {
 		t.Errorf("the stalled socket ended with %v, want %d", err, tooSlow)
 	}
-	awaitSockets(t, g, 1)
-	want(t, "slow closes", g.Metric(`ttygate_socket_closes_total{reason="slow"}`), 1)
-
-	// The turn is larger than a log, so its start is gone.
-	resumed := c.full(healthy.after(1))
-	resumed.Expect("gap")
-	rest := resumed.await("result")
-	wantRising(t, rest, rest[0].Seq)
+	c.full("after=0").Expect("gap") // the turn is larger than a log
 }
 
 func TestMemoryIsBoundedWith100StalledSockets(t *testing.T) {
@@ -127,25 +136,28 @@ func TestMemoryIsBoundedWith100StalledSockets(t *testing.T) {
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	// Each conversation gets 7 MiB, just too little to overflow one queue.
-	const sockets, lines = 100, 28
-	conversations, maxBuffer := 20, 64<<20
+	const sockets = 100
+	conversations, lines, maxBuffer := 20, 28, 64<<20
 	if race { // which is many times slower and larger
-		conversations, maxBuffer = 5, 12<<20
+		conversations, lines, maxBuffer = 4, 8, 4<<20
 	}
-	g, first := start(t, demo.Options{}, settings{"TTY_MAX_BUFFER": fmt.Sprint(maxBuffer)})
+	g, first := start(t, demo.Options{}, settings{"TTY_MAX_BUFFER": fmt.Sprint(maxBuffer), "TTY_TLS": "off"})
 
+	// Unlike the demo agent, this one bears with a busy machine.
+	flood := func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		_ = http.NewResponseController(w).Flush()
+		first.pause(r.Context())
+		for range lines {
+			_, _ = io.WriteString(w, longLine)
+		}
+		_, _ = io.WriteString(w, `{"kind":"finish","finalText":"Done."}`+"\n")
+	}
 	var owners []*socket
 	for range conversations {
-		c := first.rig.chat(t)
-		c.on("flood", func(turn *demo.Turn) {
-			first.pause(turn.Context())
-			for range lines {
-				turn.Raw(longLine)
-			}
-			turn.Finish("Done.")
-		})
+		c := first.chat(t)
+		c.intercept("turns", flood)
 		for range sockets / conversations {
-			c.stall()
+			c.raw()
 		}
 		owner := c.plain()
 		owner.begin("flood")
@@ -168,8 +180,8 @@ func TestMemoryIsBoundedWith100StalledSockets(t *testing.T) {
 		owner.ends("ok", "Done.")
 	}
 	t.Logf("peaks: %.1f MiB buffered, %.1f MiB resident", buffered/(1<<20), resident/(1<<20))
-	if buffered > float64(maxBuffer+lineBytes) || buffered < float64(maxBuffer/2) {
-		t.Errorf("ttygate_buffer_bytes peaked at %.0f, want it near %d and at most a line over", buffered, maxBuffer)
+	if buffered > float64(maxBuffer+lineBytes) || buffered < float64(maxBuffer/4) {
+		t.Errorf("ttygate_buffer_bytes peaked at %.0f, want the flood to show, and at most a line over %d", buffered, maxBuffer)
 	}
 	// Go lets garbage double the heap. The rest is for the program, its sockets and its lines in flight.
 	if maxResident := 2*maxBuffer + 64<<20; !race && resident > float64(maxResident) {

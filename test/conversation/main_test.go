@@ -4,6 +4,7 @@ package conversation
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
@@ -46,13 +47,14 @@ func (s suite) runOnSharedRig() (err error) {
 		return err
 	}
 	defer shared.gateway.Close()
+	shared.gateway.TLS.CurvePreferences = []tls.CurveID{tls.CurveP256} // the default is slow under the race detector
 
 	failed := s.M.Run() != 0
 	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
 	defer cancel()
 	code, err := shared.gateway.Stop(ctx)
 	if logs := shared.gateway.Logs(); err != nil || code != 0 || strings.Contains(logs, "panic") {
-		return fmt.Errorf("the shared gateway ended badly (exit code %d, %w):\n%s", code, err, logs)
+		return errors.Join(err, fmt.Errorf("the shared gateway ended badly, with exit code %d:\n%s", code, logs))
 	}
 	if failed {
 		return errors.New("tests failed")

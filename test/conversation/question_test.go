@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator/demo"
-	"github.com/ttygate/ttygate/test/harness"
 )
 
 const (
@@ -110,8 +109,7 @@ func TestQuestionAnsweredOnTheOtherKindOfSocket(t *testing.T) {
 
 	full.say("ask")
 	full.awaitAsk("pending")
-	for !strings.Contains(plain.await("message").Last().Text, firstQuestion) { // the first run's reply may come before
-	}
+	wantWords(t, plain.Expect("message").Text, firstQuestion)
 	plain.ask("1", "You chose: Staging.")
 	full.awaitAsk("answered")
 	full.ends("ok", "You chose: Staging.")
@@ -143,10 +141,11 @@ func TestAnswerThatCrossesTheExpiryBecomesATurn(t *testing.T) {
 		"questions":[{"id":"q0","question":"Quick?","options":[{"id":"a","label":"Yes"},{"id":"b","label":"No"}]}]}}`))
 	s := c.plain()
 	s.ask("brief question", "Quick?")
-	asked := c.called("ask")
-	s.say("echo too late") // the agent knows of no such question any more
-	harness.Eventually(t, "the answer to be tried", func() bool { return c.called("ask") > asked })
-	c.release()
+	c.intercept("ask", func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		agent.ServeHTTP(w, r) // which knows of no such question
+		c.release()
+	})
+	s.say("echo too late")
 	s.ends("ok", "too late")
 }
 

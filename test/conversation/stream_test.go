@@ -11,7 +11,7 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-func raw(frames harness.Frames) string {
+func joined(frames harness.Frames) string {
 	var all []byte
 	for _, frame := range frames {
 		all = append(append(all, frame.Raw...), '\n')
@@ -26,7 +26,7 @@ func TestViewersSeeEveryTurnAndPlainSocketsOnlyTheirOwn(t *testing.T) {
 		"step assistant tool_call tool_result step assistant tool_call tool_result step result")
 	seen := first.await("result")
 	wantRising(t, seen, 1)
-	want(t, "the second viewer's frames", raw(second.await("result")), raw(seen))
+	want(t, "the second viewer's frames", joined(second.await("result")), joined(seen))
 	want(t, "the input", seen[0].Type+" "+seen[0].Text, "input tools")
 	wantWords(t, seen.Types(), "thought", "delta", "tool_progress")
 
