@@ -8,57 +8,36 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/coder/websocket"
-	"github.com/letsencrypt/pebble/v2/ca"
-	"github.com/letsencrypt/pebble/v2/db"
-	"github.com/letsencrypt/pebble/v2/va"
-	"github.com/letsencrypt/pebble/v2/wfe"
 	"github.com/prometheus/client_golang/prometheus/testutil"
-)
 
-var quiet = log.New(io.Discard, "", 0)
+	"github.com/ttygate/ttygate/test/pebble"
+)
 
 // An acmeRig is Pebble, and the listener on which it checks challenges.
 type acmeRig struct {
 	cfg    Config
 	roots  *x509.CertPool
-	down   atomic.Bool
+	ca     *pebble.CA
 	source atomic.Pointer[Source] // replaced at a restart, so that the port is never let go
 }
 
 func newACMERig(t *testing.T, validity time.Duration, domains ...string) *acmeRig {
-	r := &acmeRig{roots: x509.NewCertPool()}
+	r := &acmeRig{ca: pebble.Start(t, validity), roots: x509.NewCertPool()}
 	gateway := httptest.NewUnstartedServer(http.HandlerFunc(echo))
-	gateway.Config.ErrorLog = quiet
+	gateway.Config.ErrorLog = log.New(io.Discard, "", 0)
 	gateway.TLS = &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return r.source.Load().TLSConfig(), nil }}
 	gateway.StartTLS()
 	t.Cleanup(gateway.Close)
 
-	store := db.NewMemoryStore()
-	authority := ca.New(quiet, store, "", "ecdsa", 0, 1, map[string]ca.Profile{"default": {ValidityPeriod: uint64(validity.Seconds())}})
-	validator := va.New(quiet, 0, gateway.Listener.Addr().(*net.TCPAddr).Port, false, "", store)
-	front := wfe.New(quiet, store, validator, authority, []string{"pebble.test"}, false, false, 0, 0)
-	handler := front.Handler()
-	pebble := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if r.down.Load() {
-			http.NotFound(w, req)
-			return
-		}
-		handler.ServeHTTP(w, req)
-	}))
-	t.Cleanup(pebble.Close)
-
-	r.roots.AddCert(authority.GetRootCert(0).Cert)
-	r.cfg = Config{
-		ACMEDomains: domains, ACMECA: pebble.URL + "/dir", DataDir: t.TempDir(), Listen: gateway.Listener.Addr(),
-		ACMECARoot: write(filepath.Join(t.TempDir(), "root.pem"), certificatePEM(pebble.Certificate().Raw)),
-	}
+	r.ca.Open(gateway.Listener.Addr().String())
+	r.roots.AddCert(r.ca.Root)
+	r.cfg = Config{ACMEDomains: domains, ACMECA: r.ca.Directory, ACMECARoot: r.ca.TrustFile, DataDir: t.TempDir(), Listen: gateway.Listener.Addr()}
 	return r
 }
 
@@ -107,14 +86,14 @@ func eventually(t *testing.T, what string, holds func() bool) {
 // The ACME tests run one at a time: certmagic keeps a process's challenges in one table, by name.
 func TestACMERetriesThenKeepsItsCertificate(t *testing.T) {
 	r := newACMERig(t, 90*day, "LocalHost")
-	r.down.Store(true)
+	r.ca.Down.Store(true)
 	s, stop := r.start(t)
 	eventually(t, "a failed attempt", func() bool { return failures(s) > 0 })
 	if _, err := handshake(s, &tls.Config{InsecureSkipVerify: true}); err == nil || s.Ready() == nil {
 		t.Errorf("with no certificate, a handshake gives %v and Ready %v", err, s.Ready())
 	}
 
-	r.down.Store(false)
+	r.ca.Down.Store(false)
 	eventually(t, "a certificate", func() bool { return s.Ready() == nil })
 	first := r.converse(t)
 	if got := testutil.ToFloat64(s.metrics.CertificateExpiry); got != float64(first.NotAfter.Unix()) {
@@ -122,7 +101,7 @@ func TestACMERetriesThenKeepsItsCertificate(t *testing.T) {
 	}
 	stop()
 
-	r.down.Store(true)
+	r.ca.Down.Store(true)
 	s, _ = r.start(t)
 	eventually(t, "the stored certificate", func() bool { return s.Ready() == nil })
 	if !r.converse(t).Equal(first) {
@@ -145,7 +124,7 @@ func TestACMERenews(t *testing.T) {
 	}
 
 	// Not through the cache, whose backoff is process-wide and would outlast this test.
-	r.down.Store(true)
+	r.ca.Down.Store(true)
 	if err := s.acme.renewing.RenewCertSync(t.Context(), "localhost", false); err == nil || failures(s) != 1 {
 		t.Errorf("with the CA down, renewal gives error %v and %v failures", err, failures(s))
 	}

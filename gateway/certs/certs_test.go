@@ -21,16 +21,15 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ttygate/ttygate/metrics"
+	"github.com/ttygate/ttygate/test/pebble"
 )
 
 func TestMain(m *testing.M) {
-	os.Setenv("PEBBLE_VA_NOSLEEP", "1")
-	os.Setenv("PEBBLE_WFE_NONCEREJECT", "0")
 	goleak.VerifyTestMain(m,
-		// Neither library has a way to stop these.
+		// certmagic has no way to stop these.
 		goleak.IgnoreAnyFunction("github.com/caddyserver/certmagic.(*RingBufferRateLimiter).loop"),
 		goleak.IgnoreAnyFunction("github.com/caddyserver/certmagic.keepLockfileFresh"),
-		goleak.IgnoreAnyFunction("github.com/letsencrypt/pebble/v2/va.VAImpl.processTasks"),
+		pebble.IgnoreLeak(),
 	)
 }
 
