@@ -45,20 +45,30 @@ func (k *chunk) release(b *budget) {
 	}
 }
 
-// reclaim brings memory back under the limit: finished turns go first, then the
-// oldest part of the largest logs, then the sockets that are furthest behind.
+// nearlyFull leaves room for the lines that running turns have in hand.
+func (b *budget) nearlyFull() bool { return b.used.Load() > b.limit/8*7 }
+
+func (c *conversation) countExcessLocked(t *turn) {
+	if excess := t.translator.Excess(); excess != t.excess {
+		c.hub.memory.used.Add(int64(excess - t.excess))
+		t.excess = excess
+	}
+}
+
+// reclaim keeps memory under the limit: finished turns go first, then the oldest
+// part of the largest logs and the text of the longest rounds, then the sockets that are furthest behind.
 func (h *Hub) reclaim() {
 	b := &h.memory
-	if b.used.Load() <= b.limit {
+	if !b.nearlyFull() {
 		return
 	}
 	b.reclaiming.Lock()
 	defer b.reclaiming.Unlock()
-	if b.used.Load() <= b.limit {
+	if !b.nearlyFull() {
 		return
 	}
 	// Free an eighth, so that one survey of all conversations pays for many frames.
-	over := func() bool { return b.used.Load() > b.limit-b.limit/8 }
+	over := func() bool { return b.used.Load() > b.limit/8*6 }
 
 	conversations := h.all()
 	dropFinished(conversations, over)
@@ -104,7 +114,7 @@ func dropFinished(conversations []*conversation, over func() bool) {
 	}
 }
 
-// A holder is a log or a queue, and the way to make it smaller.
+// A holder is a log, a long round or a queue, and the way to make it smaller.
 type holder struct {
 	size   int
 	shrink func()
@@ -122,6 +132,15 @@ func survey(conversations []*conversation) (logs, queues []holder, logBytes int)
 				for c.log.size > size/2 {
 					c.log.dropOldest()
 				}
+			}})
+		}
+		if t := c.running; t != nil && t.excess > 0 {
+			logBytes += t.excess
+			logs = append(logs, holder{t.excess, func() {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				t.translator.Shrink()
+				c.countExcessLocked(t)
 			}})
 		}
 		for _, s := range slices.Concat(c.sessions, c.leaving) {

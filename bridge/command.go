@@ -35,6 +35,9 @@ func (s *Session) Handle(message *Spooled) *Renewal {
 	c := s.conversation
 	c.mu.Lock()
 	defer c.unlock()
+	if err == nil && command.Type == "input" {
+		s.unconfirmed = nil
+	}
 	if err == nil {
 		switch command.Type {
 		case "input":

@@ -96,10 +96,13 @@ func (s *Session) probeLocked() {
 	}
 }
 
-// Answered takes the client's answer to a probe: it has every frame before that.
+// Answered takes the client's answer to a probe: it has every frame before that. Probe 0 is a mere sign of life.
 func (s *Session) Answered(probe uint64) {
 	c := s.conversation
 	c.mu.Lock()
+	if s.unconfirmed != nil && s.queue.held() == 0 && !s.queue.isClosed() {
+		s.unconfirmed = nil
+	}
 	genuine := probe > 0 && probe <= s.probed
 	inTime := genuine && c.concludeDeliveriesLocked(true, func(d *delivery) bool { return d.probe <= probe })
 	if inTime {
@@ -189,9 +192,4 @@ func (c *conversation) whereaboutLocked(id string) *whereabout {
 		c.mail.unconfirmed[id] = w
 	}
 	return w
-}
-
-// noteReplyLocked links a reply that is about to be held with its result in the log.
-func (c *conversation) noteReplyLocked(id string, resultSeq uint64) {
-	*c.whereaboutLocked(id) = whereabout{seq: resultSeq, reply: true}
 }

@@ -89,9 +89,7 @@ func TestAHeldReplyArrivesOnceEitherWay(t *testing.T) {
 		epoch := first.read()[0].Epoch
 		first.leave()
 		release <- struct{}{}
-		if err := h.Idle(t.Context()); err != nil {
-			t.Fatal(err)
-		}
+		h.runners.Wait()
 
 		second := attach(t, h, Attachment{Conversation: "a", Full: true, Resume: resume, Epoch: epoch})
 		outcome := deliver(t, h, h.config.Mailbox.(*mailbox).held[0])
@@ -106,5 +104,38 @@ func TestAHeldReplyArrivesOnceEitherWay(t *testing.T) {
 			t.Errorf("resuming %v: the reply came as %q, want %q", resume, got, want)
 		}
 		second.leave()
+	}
+}
+
+func TestAPlainSocketsReplyIsHeldIfItCannotHaveBeenRead(t *testing.T) {
+	agent, err := demo.Start(demo.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer agent.Close()
+	for name, test := range map[string]struct {
+		written, answeredPing, silent bool
+		held                          int
+	}{
+		"dropped after the write":  {written: true},
+		"dropped before the write": {held: 1},
+		"asleep":                   {written: true, silent: true, held: 1},
+		"asleep only later":        {written: true, answeredPing: true, silent: true},
+	} {
+		h := newHub(t, agent, 1<<20)
+		c := attach(t, h, Attachment{Conversation: "a"})
+		c.say(`{"type":"input","text":"echo hi"}`)
+		h.runners.Wait()
+		if test.written {
+			c.read()
+		}
+		if test.answeredPing {
+			c.Answered(0)
+		}
+		c.Detach()
+		c.Release(test.silent)
+		if held := h.config.Mailbox.(*mailbox).held; len(held) != test.held {
+			t.Errorf("%s: held %v", name, held)
+		}
 	}
 }

@@ -98,7 +98,7 @@ func (c *client) wasShed() bool {
 
 func (c *client) leave() {
 	c.Detach()
-	c.Release()
+	c.Release(false)
 }
 
 func (c *client) say(format string, args ...any) {

@@ -55,7 +55,7 @@ type Hub struct {
 
 	mu            sync.Mutex
 	conversations map[string]*conversation
-	busy          map[*conversation]time.Time // those with a runner, and when their turn began
+	busy          map[*conversation]time.Time // those with turns, and when their turn began
 	idle          chan struct{}               // closed when busy empties; nil if nobody waits
 	draining      bool
 }
@@ -178,7 +178,7 @@ func (h *Hub) forget(c *conversation) {
 }
 
 // admit says why a conversation may take no turn now. Otherwise it counts as busy until release.
-func (h *Hub) admit(c *conversation) *cause {
+func (h *Hub) admit(c *conversation, newRunner bool) *cause {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	_, busy := h.busy[c]
@@ -190,6 +190,8 @@ func (h *Hub) admit(c *conversation) *cause {
 		return refusedBusy
 	default:
 		h.busy[c] = time.Now()
+	}
+	if newRunner {
 		h.runners.Add(1)
 	}
 	return nil
@@ -199,7 +201,7 @@ func (h *Hub) admit(c *conversation) *cause {
 // Until done is called, it counts for the limit on turns, for Idle and for Drain.
 func (h *Hub) Outside() (done func(), err error) {
 	c := new(conversation)
-	if refused := h.admit(c); refused != nil {
+	if refused := h.admit(c, true); refused != nil {
 		return nil, errors.New(refused.reply)
 	}
 	return func() {

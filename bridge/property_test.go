@@ -85,9 +85,7 @@ func (w *world) play() {
 		time.Sleep(time.Duration(w.random.IntN(3)) * time.Millisecond) // real time: the agent is a real server
 	}
 
-	if err := w.hub.Idle(w.t.Context()); err != nil {
-		w.t.Fatal(err)
-	}
+	w.hub.runners.Wait()
 	for _, a := range w.actors {
 		if a.client == nil {
 			w.connect(a)

@@ -35,17 +35,16 @@ type queue struct {
 	unsent   int  // bytes left of a frame that has been begun
 	stalled  int  // bytes that the socket has taken and not written
 	closed   bool // takes nothing more
+	dropped  bool // some frame was never taken
 }
 
 // push reports false if the queue overflows. The check comes first, so that a single frame of any size fits.
 func (q *queue) push(e entry) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed {
-		return true
-	}
-	if q.size-q.replayed > maxQueueBytes {
-		return false
+	if q.closed || q.size-q.replayed > maxQueueBytes {
+		q.dropped = true
+		return q.closed
 	}
 	if e.chunk != nil {
 		e.chunk.hold(q.memory)
@@ -112,17 +111,19 @@ func (q *queue) close() {
 	q.truncateLocked(keep)
 }
 
-// abort drops everything.
-func (q *queue) abort() {
+// abort drops everything, and reports whether any frame has ever been dropped.
+func (q *queue) abort() bool {
 	q.stall(0)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
 	q.truncateLocked(q.head)
+	return q.dropped
 }
 
 func (q *queue) truncateLocked(end int) {
 	for i := end; i < len(q.entries); i++ {
+		q.dropped = q.dropped || q.entries[i].chunk != nil
 		q.dropLocked(&q.entries[i])
 	}
 	q.entries, q.head = append([]entry(nil), q.entries[q.head:end]...), 0

@@ -42,7 +42,7 @@ func (c *conversation) run(t *turn) {
 		c.mu.Lock()
 	}
 	ending, causeName := conclude(t, err)
-	holdAs := c.endLocked(t, ending, causeName)
+	unreceived := c.endLocked(t, ending, causeName)
 	if t.deadline != nil {
 		t.deadline.Stop()
 	}
@@ -52,11 +52,7 @@ func (c *conversation) run(t *turn) {
 		stream.Close(err == nil)
 	}
 	t.hangUp()
-	if holdAs != "" {
-		if err := config.Mailbox.HoldReply(c.id, holdAs, ending.Reply()); err != nil {
-			config.Log.Error().Err(err).Str("turn", t.id).Str("conversation", c.id).Msg("a reply that no socket received could not be held")
-		}
-	}
+	c.hold(unreceived)
 }
 
 // sending is the last moment at which a turn can be held back.
@@ -94,6 +90,7 @@ func (c *conversation) relay(t *turn, stream *operator.Stream) error {
 		spoke := t.translator.Spoke
 		err := t.translator.Feed(out, lines)
 		c.emitLocked(t, out)
+		c.countExcessLocked(t)
 		c.followQuestionLocked(t)
 		if t.translator.Spoke != spoke {
 			c.hub.config.Metrics.FirstOutput.Observe(time.Since(t.began).Seconds())

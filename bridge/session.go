@@ -47,10 +47,11 @@ type Session struct {
 	queue queue
 
 	// Under the conversation's lock.
-	turn      *turn  // the one whose result it awaits
-	shown     string // the last question that a plain socket was shown
-	probed    uint64 // the last probe that it was sent
-	unflushed bool
+	turn        *turn  // the one whose result it awaits
+	shown       string // the last question that a plain socket was shown
+	probed      uint64 // the last probe that it was sent
+	unconfirmed *reply // a plain socket's last, until the client is heard from again
+	unflushed   bool
 }
 
 // Attach joins a socket to a conversation, and queues hello and any replay.
@@ -175,13 +176,19 @@ func (s *Session) Detach() {
 func (s *Session) Discard() { s.queue.close() }
 
 // Release frees the queue of a detached session, once its socket has stopped writing.
-func (s *Session) Release() {
-	s.queue.abort()
+// If the client had fallen silent, or frames were left unsent, its last reply is held.
+func (s *Session) Release(silent bool) {
+	unsent := s.queue.abort()
 	c := s.conversation
 	c.mu.Lock()
-	defer c.unlock()
 	i := slices.Index(c.leaving, s)
 	c.leaving = slices.Delete(c.leaving, i, i+1)
+	var lost *reply
+	if s.unconfirmed != nil && (silent || unsent) {
+		lost = c.nameReplyLocked(s.unconfirmed)
+	}
+	c.unlock()
+	c.hold(lost)
 }
 
 // Stalled reports how many bytes the socket has taken and cannot write yet, so that they count as buffered.

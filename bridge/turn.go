@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -33,6 +32,7 @@ type turn struct {
 	// Under the conversation's lock.
 	translator tty.Translator
 	plain      *Session // the plain socket that awaits it
+	excess     int      // of the translator's, as the budget has counted it
 	stopped    *cause
 	ending     *tty.Ending
 
@@ -83,7 +83,7 @@ func (c *conversation) submitLocked(t *turn) {
 func (c *conversation) enqueueLocked(t *turn) *cause {
 	refused := refusedQueue
 	if len(c.waiting) < maxWaiting {
-		refused = c.hub.admit(c)
+		refused = c.hub.admit(c, !c.busy)
 	}
 	switch {
 	case refused != nil:
@@ -160,8 +160,8 @@ func (c *conversation) stopLocked(t *turn, why *cause) {
 	}
 }
 
-// endLocked gives a turn its one result. It returns the id under which its reply must be held, if no socket has it.
-func (c *conversation) endLocked(t *turn, ending *tty.Ending, causeName string) (holdAs string) {
+// endLocked gives a turn its one result. It returns the reply if no socket is there to receive it.
+func (c *conversation) endLocked(t *turn, ending *tty.Ending, causeName string) *reply {
 	t.ending = ending
 	t.body.Close()
 	out := batches.Get().(*tty.Batch)
@@ -172,26 +172,24 @@ func (c *conversation) endLocked(t *turn, ending *tty.Ending, causeName string) 
 	out.Full = out.Full[:0]
 	c.emitLocked(t, out)
 
-	received := false
 	for _, s := range c.sessions {
-		received = received || !s.watch && (s.full || s == t.plain) && !s.queue.isClosed()
 		if s.turn == t {
 			s.turn = nil
 		}
 	}
 	if c.running == t {
 		c.running = nil
+		t.translator.Shrink()
+		c.countExcessLocked(t)
 		c.hub.config.Metrics.RunningTurns.Dec()
+		if len(c.waiting) == 0 {
+			c.hub.release(c) // before the result is out, so that whoever sees it finds the place free
+		}
 	}
 	c.hub.count(t)
 	c.audits = append(c.audits, audit{t, causeName})
 	close(t.done)
-
-	if !received && t.prompt == nil && ending.Status == tty.OK && strings.TrimSpace(ending.Reply()) != "" {
-		holdAs = newID()
-		c.noteReplyLocked(holdAs, result.first)
-	}
-	return holdAs
+	return c.placeReplyLocked(t, result.first)
 }
 
 func isClosed(ch chan struct{}) bool {

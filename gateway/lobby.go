@@ -5,12 +5,19 @@ import (
 	"crypto/tls"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/ttygate/ttygate/metrics"
 )
 
-// A good client is past this stage in a few round trips, so the oldest is the one to drop.
-const maxUnproven = 2048
+const (
+	maxUnproven = 2048
+	// What they have sent, together. A good handshake is 2 to 4 KiB, and one that never ends can hold 100.
+	maxUnprovenBytes = 8 << 20
+	// A good client has shown its credential by now. Until then newcomers wait in
+	// the kernel's backlog, so that a crowd of good clients does not evict itself.
+	proveWithin = time.Second
+)
 
 // A lobby is a listener that bounds the connections which have shown no
 // credential, so that those which never will cannot crowd out the rest.
@@ -21,6 +28,7 @@ type lobby struct {
 
 	mu       sync.Mutex
 	unproven list.List // of *wire, oldest first
+	bytes    int
 }
 
 func newLobby(listener net.Listener, config *tls.Config, m *metrics.Metrics) *lobby {
@@ -42,29 +50,61 @@ func (l *lobby) Accept() (net.Conn, error) {
 		return nil, err
 	}
 
-	var oldest *wire
-	l.mu.Lock()
-	if w.place = l.unproven.PushBack(w); l.unproven.Len() > maxUnproven {
-		oldest = l.unproven.Front().Value.(*wire)
-	}
-	l.mu.Unlock()
-	if oldest != nil {
-		l.metrics.Refusals["handshakes"].Inc()
-		oldest.Close()
-	}
-
+	l.enter(w)
 	if l.tls == nil {
 		return w, nil
 	}
 	return tls.Server(w, l.tls), nil
 }
 
+func (l *lobby) enter(w *wire) {
+	l.mu.Lock()
+	for l.unproven.Len() >= maxUnproven {
+		oldest := l.unproven.Front().Value.(*wire)
+		l.mu.Unlock()
+		if time.Since(oldest.arrived) < proveWithin {
+			time.Sleep(proveWithin / 100)
+		} else {
+			l.evict(oldest)
+		}
+		l.mu.Lock()
+	}
+	w.arrived, w.place = time.Now(), l.unproven.PushBack(w)
+	l.mu.Unlock()
+}
+
+// weigh counts what a connection has sent. Past the limit, the one that has sent the most goes.
+func (l *lobby) weigh(w *wire, bytes int) {
+	var heaviest *wire
+	l.mu.Lock()
+	if w.place != nil {
+		w.weight += bytes
+		l.bytes += bytes
+	}
+	for e := l.unproven.Front(); e != nil && l.bytes > maxUnprovenBytes; e = e.Next() {
+		if other := e.Value.(*wire); heaviest == nil || other.weight > heaviest.weight {
+			heaviest = other
+		}
+	}
+	l.mu.Unlock()
+	if heaviest != nil {
+		l.evict(heaviest)
+	}
+}
+
+func (l *lobby) evict(w *wire) {
+	l.metrics.Refusals["handshakes"].Inc()
+	w.Close()
+}
+
 // leave takes a connection out of the lobby, as it has shown a credential or has closed.
 func (l *lobby) leave(w *wire) {
+	w.left.Store(true)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if w.place != nil {
 		l.unproven.Remove(w.place)
+		l.bytes -= w.weight
 		w.place = nil
 	}
 }

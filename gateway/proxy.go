@@ -73,7 +73,7 @@ func (g *Gateway) proxyRoutes() (routes []route) {
 		method, path, _ := strings.Cut(pattern, " ")
 		serve := func(w http.ResponseWriter, r *http.Request, _ *auth.Grant) {
 			switch {
-			case slices.ContainsFunc(strings.Split(r.URL.Path, "/"), isDotSegment):
+			case !speltAs(proxyBase+path, r.URL):
 				fail(w, http.StatusNotFound, errors.New("no such route"))
 			case method == http.MethodPost && isOurs(r.PathValue("id")):
 				g.forbid(w, errOurConversation)
@@ -86,6 +86,16 @@ func (g *Gateway) proxyRoutes() (routes []route) {
 		routes = append(routes, route{method: method, path: proxyBase + path, needs: auth.Operate, serve: serve})
 	}
 	return routes
+}
+
+// speltAs reports whether the agent will read a URL as the route that matched it:
+// the fixed parts have no escapes, the rest no dot segments, and nothing is escaped again on the way.
+func speltAs(pattern string, u *url.URL) bool {
+	sent := u.EscapedPath()
+	return (u.RawPath == "" || u.RawPath == sent) && !slices.ContainsFunc(strings.Split(u.Path, "/"), isDotSegment) &&
+		slices.EqualFunc(strings.Split(pattern, "/"), strings.Split(sent, "/"), func(want, got string) bool {
+			return want == got || strings.HasPrefix(want, "{")
+		})
 }
 
 // isOurs trims as the agent's JavaScript does.

@@ -58,7 +58,7 @@ func (s *socket) serve() {
 	s.wire.Close()
 	s.stopWriting()
 	s.stalled.Wait()
-	s.session.Release()
+	s.session.Release(why == closeSilent)
 	s.gateway.config.Metrics.Closes[why.label].Inc()
 }
 

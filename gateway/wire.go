@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -31,10 +32,14 @@ type writeBuffer = [writeBytes + 512]byte
 // connection cannot be written without blocking in any other way.
 type wire struct {
 	net.Conn
-	tcp   *net.TCPConn
-	raw   syscall.RawConn
-	lobby *lobby
-	place *list.Element // under the lobby's lock
+	tcp *net.TCPConn
+	raw syscall.RawConn
+
+	lobby   *lobby
+	left    atomic.Bool
+	arrived time.Time
+	place   *list.Element // under the lobby's lock
+	weight  int           // likewise
 
 	mu        sync.Mutex // TLS also writes from Read, to answer a key update
 	corked    bool
@@ -57,6 +62,14 @@ func withWire(ctx context.Context, conn net.Conn) context.Context {
 }
 
 func wireOf(r *http.Request) *wire { return r.Context().Value(wireKey{}).(*wire) }
+
+func (w *wire) Read(p []byte) (int, error) {
+	n, err := w.Conn.Read(p)
+	if !w.left.Load() {
+		w.lobby.weigh(w, n)
+	}
+	return n, err
+}
 
 func (w *wire) Close() error {
 	w.lobby.leave(w)

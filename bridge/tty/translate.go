@@ -2,6 +2,7 @@ package tty
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/ttygate/ttygate/bridge/operator"
 )
@@ -34,8 +35,14 @@ const (
 	callingTools
 )
 
-// A round's text is kept to be repeated whole. Past the size of a line it could not be.
-const maxRoundBytes = operator.MaxLineBytes
+// A round's text is kept to be repeated whole. Past the size of a line it could not
+// be. When memory is short, it is cut to the size at which the agent cuts its own reply.
+const (
+	maxRoundBytes   = operator.MaxLineBytes
+	usualRoundBytes = 256 << 10
+
+	maxWithheld = 4
+)
 
 // A Translator turns one turn's agent frames into tty frames. The zero value is ready.
 type Translator struct {
@@ -53,6 +60,8 @@ type Translator struct {
 	sawUsage  bool // the provider marks its rounds with context_usage
 
 	text     []byte   // this round's, still escaped
+	usual    int      // the length of its deltas that fit in usualRoundBytes
+	cut      bool     // its end is missing
 	narrated bool     // text has been handed on
 	withheld [][]byte // earlier rounds' text that may yet be part of the reply
 
@@ -192,7 +201,8 @@ func (t *Translator) endMessage() {
 }
 
 func (t *Translator) openRound(out *Batch) {
-	t.text, t.narrated = t.text[:0], false
+	t.clearText()
+	t.narrated = false
 	t.rounds++
 	if t.rounds > 1 { // Accept announced the first
 		out.Full = step(out.Full, t.rounds)
@@ -202,17 +212,42 @@ func (t *Translator) openRound(out *Batch) {
 	}
 }
 
-func (t *Translator) keep(text []byte) {
-	if len(t.text) > maxRoundBytes {
-		return
+func (t *Translator) clearText() {
+	if t.text, t.usual, t.cut = t.text[:0], 0, false; t.Excess() > 0 {
+		t.text = nil
 	}
-	if t.text = append(t.text, text...); len(t.text) > maxRoundBytes {
-		t.text = append(t.text, "… [truncated]"...)
+}
+
+func (t *Translator) keep(text []byte) {
+	switch size := len(t.text) + len(text); {
+	case t.cut:
+	case size > maxRoundBytes:
+		t.cutText(len(t.text))
+	default:
+		if t.text = append(t.text, text...); size <= usualRoundBytes {
+			t.usual = size
+		}
+	}
+}
+
+func (t *Translator) cutText(length int) {
+	t.text, t.cut = slices.Concat(t.text[:length], []byte("… [truncated]")), true
+}
+
+// Excess is the memory that an unusually long round holds.
+func (t *Translator) Excess() int { return max(0, cap(t.text)-2*usualRoundBytes) }
+
+// Shrink gives up the Excess. Every delta still streams, but the round's text can no longer be repeated whole.
+func (t *Translator) Shrink() {
+	if t.Excess() > 0 {
+		t.cutText(t.usual)
 	}
 }
 
 func (t *Translator) replace(out *Batch, text []byte) {
-	t.text, t.withheld = append(t.text[:0], text...), nil
+	t.clearText()
+	t.keep(text)
+	t.withheld = nil
 	out.Full = textFrame(out.Full, "replace", text)
 }
 
@@ -220,7 +255,7 @@ func (t *Translator) replace(out *Batch, text []byte) {
 // the reply, the agent will repeat the text there, unless a real call follows.
 func (t *Translator) narrate(out *Batch, decoratesReply bool) {
 	if !t.narrated && len(bytes.TrimSpace(t.text)) > 0 {
-		if decoratesReply && len(t.withheld) < maxWithheld {
+		if decoratesReply && len(t.withheld) < maxWithheld && len(t.text) <= usualRoundBytes/maxWithheld {
 			t.withheld = append(t.withheld, bytes.Clone(t.text))
 		} else {
 			t.withheld, decoratesReply = append(t.withheld, t.text), false
@@ -233,10 +268,9 @@ func (t *Translator) narrate(out *Batch, decoratesReply bool) {
 	for _, text := range t.withheld {
 		out.both(line(chars(begin(out.Full, "assistant"), "content", text)))
 	}
+	clear(t.withheld)
 	t.withheld = t.withheld[:0]
 }
-
-const maxWithheld = 4
 
 func (t *Translator) finish(f *operator.Frame) {
 	e := &Ending{Status: OK, reply: bytes.Clone(f.FinalText)}

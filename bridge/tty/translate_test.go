@@ -220,6 +220,9 @@ func TestAnEndlessRoundIsCutAndSaysSo(t *testing.T) {
 	if reply := translator.Ending.Reply(); len(reply) > 10<<20 || !strings.HasSuffix(reply, "[truncated]") {
 		t.Errorf("the reply has %d bytes, and ends in %q", len(reply), reply[len(reply)-20:])
 	}
+	if translator.Shrink(); translator.Excess() > 0 {
+		t.Errorf("%d bytes are still held", translator.Excess())
+	}
 }
 
 func TestStampNumbersFramesWithinItsSize(t *testing.T) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"io"
 	"os"
 	"reflect"
 	"regexp"
@@ -79,11 +78,17 @@ func readEnvironment() (*environment, error) {
 
 func isSet(name string) bool { return strings.TrimSpace(os.Getenv(name)) != "" }
 
-func describeSettings(w io.Writer) error {
-	const format = `{{range .}}  {{usage_key .}}{{with usage_default .}} (default {{.}}){{end}}
-      {{usage_description .}}
-{{end}}`
-	return envconfig.Usagef("", new(environment), w, format)
+// describeSettings avoids envconfig's Usage: its templates would stop the linker from dropping unused methods.
+func describeSettings() string {
+	var text strings.Builder
+	for field := range reflect.TypeFor[environment]().Fields() {
+		text.WriteString("  " + field.Tag.Get("envconfig"))
+		if fallback := field.Tag.Get("default"); fallback != "" {
+			text.WriteString(" (default " + fallback + ")")
+		}
+		text.WriteString("\n      " + field.Tag.Get("desc") + "\n")
+	}
+	return text.String()
 }
 
 // What Kubernetes injects for a Service whose name starts with "tty".

@@ -87,8 +87,6 @@ func run(args []string) error {
 }
 
 func help(w io.Writer) error {
-	if _, err := io.WriteString(w, usage); err != nil {
-		return err
-	}
-	return describeSettings(w)
+	_, err := io.WriteString(w, usage+describeSettings())
+	return err
 }
