@@ -13,7 +13,7 @@ func TestAuditLine(t *testing.T) {
 	c := parallel(t)
 	s := c.full()
 	s.Send(input("turn-1", "tools"))
-	result, line := s.ends("ok"), c.audit(0)
+	result, line := s.ends("ok"), c.audit()
 	for field, value := range (object{
 		"turn": "turn-1", "status": "ok", "steps": 3.0, "cost_usd": result.Get("usage.costUsd"),
 		"tokens_in": result.Get("usage.tokens.input"), "tokens_out": result.Get("usage.tokens.output"),

@@ -142,7 +142,7 @@ func TestCancelOfATurnWhoseSocketHasGone(t *testing.T) {
 	awaitSockets(t, g, 0)
 	s := c.plain()
 	s.Send(cancelFrame)
-	want(t, "status", c.audit(0)["status"], "aborted")
+	want(t, "status", c.audit()["status"], "aborted")
 	s.carriesOn()
 }
 
@@ -209,7 +209,7 @@ func TestAbandonedTurnIsCancelled(t *testing.T) {
 			owner.begin("hold")
 			owner.Drop()
 			time.Sleep(600 * time.Millisecond)
-			want(t, "the turn's end, with a socket still attached", c.turn(0).Context().Err(), nil)
+			want(t, "the turn's end, with a socket still attached", c.firstTurn().Context().Err(), nil)
 
 			left := time.Now()
 			other.Drop()
@@ -217,7 +217,7 @@ func TestAbandonedTurnIsCancelled(t *testing.T) {
 			if wait, _ := time.ParseDuration(after); time.Since(left) < wait {
 				t.Errorf("cancelled after only %s", time.Since(left))
 			}
-			want(t, "status", c.audit(0)["status"], "aborted")
+			want(t, "status", c.audit()["status"], "aborted")
 			c.plain().carriesOn()
 		})
 	}

@@ -176,17 +176,17 @@ func (c *chat) played() []*demo.Turn {
 	return slices.Clone(c.turns)
 }
 
-// turn waits for the agent to begin its nth turn, counted from 0.
-func (c *chat) turn(n int) *demo.Turn {
+// firstTurn waits for the agent to begin a turn.
+func (c *chat) firstTurn() *demo.Turn {
 	c.t.Helper()
-	harness.Eventually(c.t, "the agent to begin the turn", func() bool { return len(c.played()) > n })
-	return c.played()[n]
+	harness.Eventually(c.t, "the agent to begin the turn", func() bool { return len(c.played()) > 0 })
+	return c.played()[0]
 }
 
 // awaitAbort waits until the agent's first turn has been cancelled or has lost its connection.
 func (c *chat) awaitAbort() {
 	c.t.Helper()
-	ctx := c.turn(0).Context()
+	ctx := c.firstTurn().Context()
 	harness.Eventually(c.t, "the agent's turn to be stopped", func() bool { return ctx.Err() != nil })
 }
 
@@ -202,15 +202,15 @@ func (c *chat) wantPlayed(want ...string) {
 	}
 }
 
-// audit waits for the audit line of the nth turn to end, counted from 0.
-func (c *chat) audit(n int) object {
+// audit waits for the audit line of the first turn to end.
+func (c *chat) audit() object {
 	c.t.Helper()
 	var lines []object
 	harness.Eventually(c.t, "the turn's audit line", func() bool {
 		lines = slices.DeleteFunc(c.gateway.LogLines("turn ended"), func(line object) bool { return line["conversation"] != c.id })
-		return len(lines) > n
+		return len(lines) > 0
 	})
-	return lines[n]
+	return lines[0]
 }
 
 func (c *chat) target(query ...string) harness.Target {

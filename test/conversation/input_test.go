@@ -94,7 +94,7 @@ func TestImagesArePutRight(t *testing.T) {
 			}})
 			s.ends("ok")
 			var types []string
-			for i, got := range c.turn(0).Attachments {
+			for i, got := range c.firstTurn().Attachments {
 				types = append(types, got.MimeType)
 				want(t, fmt.Sprintf("image %d is intact", i), bytes.Equal(got.Data, picture), true)
 			}
@@ -112,7 +112,7 @@ func TestFilesReachTheAgent(t *testing.T) {
 	})
 	want(t, "attachments", s.Expect("input").Get("attachments"), any(2.0))
 	s.ends("ok")
-	file := c.turn(0).Attachments[1]
+	file := c.firstTurn().Attachments[1]
 	want(t, "file", fmt.Sprintf("%s %s %s %s", file.Kind, file.MimeType, file.Name, file.Data), "document text/csv q3 \"final\".csv a,b\n")
 }
 
@@ -163,7 +163,7 @@ func TestClientCannotSetTheAgentsOwnFields(t *testing.T) {
 		"metadata": object{"cron": object{"model": "other:model"}}, "toolEnvironment": object{},
 	})
 	s.ends("ok")
-	turn := c.turn(0)
+	turn := c.firstTurn()
 	if turn.Text != text || turn.Client == "acp" || turn.Metadata["cron"] != nil {
 		t.Errorf("the agent got %+v", turn.Request)
 	}

@@ -64,12 +64,10 @@ func (s *socket) ask(text string, words ...string) harness.Frame {
 }
 
 // refuses sends a frame that must get an error with all these words.
-func (s *socket) refuses(frame any, words ...string) harness.Frame {
+func (s *socket) refuses(frame any, words ...string) {
 	s.t.Helper()
 	s.Send(frame)
-	refusal := s.await("error").Last()
-	wantWords(s.t, refusal.Error, words...)
-	return refusal
+	wantWords(s.t, s.await("error").Last().Error, words...)
 }
 
 // quiet checks that nothing has come since the last frame read. When it

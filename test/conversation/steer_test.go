@@ -32,7 +32,7 @@ func steerHeldTurn(c *chat) *socket {
 	s := c.full()
 	s.begin("hold")
 	s.Send(steer("echo steered"))
-	turn := c.turn(0)
+	turn := c.firstTurn()
 	harness.Eventually(c.t, "the steering to reach the agent", func() bool { return turn.Steered() == 1 })
 	return s
 }
