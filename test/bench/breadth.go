@@ -132,7 +132,8 @@ func (t *trial) viewers(n int) (float64, error) {
 
 func (t *trial) ticket(conversation int) (string, error) {
 	var body bytes.Buffer
-	if err := t.call(&body, http.MethodPost, "/v1/tickets", token, `{"conversation_id":"`+t.conversation(conversation)+`"}`); err != nil {
+	request := strings.NewReader(`{"conversation_id":"` + t.conversation(conversation) + `"}`)
+	if err := t.call(&body, http.MethodPost, "/v1/tickets", token, request); err != nil {
 		return "", err
 	}
 	var answer map[string]string
@@ -159,7 +160,10 @@ func (t *trial) proxy(n int) (float64, error) {
 	return t.cpu(callers*turns*n, func() error {
 		return t.each(callers*turns, callers, func(i int) error {
 			var got bytes.Buffer
-			err := t.call(&got, http.MethodPost, "/gui/v1/turns", operatorToken, `{"conversationId":"`+t.conversation(i)+`","text":"`+sc.name+`"}`)
+			// The length is hidden, so the body goes chunked. Otherwise Caddy now and then
+			// cuts off an answer that begins before it has seen the request's end.
+			request := io.MultiReader(strings.NewReader(`{"conversationId":"` + t.conversation(i) + `","text":"` + sc.name + `"}`))
+			err := t.call(&got, http.MethodPost, "/gui/v1/turns", operatorToken, request)
 			if err == nil && !bytes.Equal(got.Bytes(), want) {
 				err = fmt.Errorf("the proxy gave %d bytes that are not the agent's %d", got.Len(), len(want))
 			}
@@ -194,12 +198,13 @@ func (t *trial) schedules(n int) (float64, error) {
 			path := "/v1/conversations/" + t.conversation(i) + "/schedules"
 			count := min(perConversation, n-i*perConversation)
 			for j := range count {
-				if err := t.call(io.Discard, http.MethodPost, path, token, fmt.Sprintf(`{"text":%q,"in":"%dm"}`, reminder, 60+j)); err != nil {
+				request := strings.NewReader(fmt.Sprintf(`{"text":%q,"in":"%dm"}`, reminder, 60+j))
+				if err := t.call(io.Discard, http.MethodPost, path, token, request); err != nil {
 					return err
 				}
 			}
 			var list strings.Builder
-			err := t.call(&list, http.MethodGet, path, token, "")
+			err := t.call(&list, http.MethodGet, path, token, nil)
 			if listed := strings.Count(list.String(), reminder); err == nil && listed != count {
 				err = fmt.Errorf("%d of %d schedules are listed", listed, count)
 			}

@@ -105,8 +105,8 @@ func (t *trial) linger(s *socket) {
 }
 
 // call makes a request that must succeed, and copies its answer to w.
-func (t *trial) call(w io.Writer, method, path, credential, body string) error {
-	request, err := http.NewRequestWithContext(t.ctx, method, "https://"+t.server.addr+path, strings.NewReader(body))
+func (t *trial) call(w io.Writer, method, path, credential string, body io.Reader) error {
+	request, err := http.NewRequestWithContext(t.ctx, method, "https://"+t.server.addr+path, body)
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (t *trial) call(w io.Writer, method, path, credential, body string) error {
 func (t *trial) post(conversation int, messages []frame) error {
 	for _, message := range messages {
 		path := "/v1/conversations/" + t.conversation(conversation) + "/messages"
-		if err := t.call(io.Discard, http.MethodPost, path, token, "{"+string(message.holds)+"}"); err != nil {
+		if err := t.call(io.Discard, http.MethodPost, path, token, strings.NewReader("{"+string(message.holds)+"}")); err != nil {
 			return err
 		}
 	}

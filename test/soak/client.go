@@ -32,15 +32,15 @@ const (
 
 var largeImage = strings.Repeat("iVBORw0K", 1<<17)
 
-func randomAction(random *rand.Rand, beat time.Duration) action {
+func randomAction(random *rand.Rand, longestStall time.Duration) action {
 	soon := time.Duration(random.Int64N(int64(60 * time.Millisecond))) // about as long as a turn
 	switch n := random.IntN(100); {
 	case n < 10:
 		return action{then: cancel, delay: soon}
 	case n < 20:
 		return action{then: vanish, delay: soon}
-	case n < 22: // at the longest beat, some outlast the gateway's 60 s of silence
-		return action{then: stall, delay: time.Duration(random.Int64N(int64(12 * beat)))}
+	case n < 22:
+		return action{then: stall, delay: time.Duration(random.Int64N(int64(longestStall)))}
 	default:
 		return action{then: wait, image: n == 99}
 	}

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ttygate/ttygate/test/harness"
 )
 
@@ -83,6 +85,9 @@ func run(ctx context.Context, o options, out io.Writer) (err error) {
 	for _, certificate := range certificates {
 		s.gateway.TLS.RootCAs.AddCert(certificate)
 	}
+	// A request can lose the race with the close of an idle connection, through no fault of the gateway's.
+	s.gateway.Client.CloseIdleConnections()
+	s.gateway.Client = &http.Client{Transport: &http.Transport{TLSClientConfig: s.gateway.TLS, DisableKeepAlives: true}}
 
 	err = s.endure(ctx)
 	fmt.Fprintf(out, "\n%s", &s.ledger)
@@ -137,9 +142,11 @@ func conversation(client int) string { return fmt.Sprint("c", client*2/3) }
 // act hands out actions at a steady rate until the calm.
 func (s *soak) act(ctx context.Context) {
 	random := rand.New(rand.NewPCG(s.seed, 1))
+	// Few clients are stalled at a time. In a full run, some outlast the gateway's 60 s of silence.
+	longestStall := min(12*s.beat(), time.Duration(s.sockets)*25*time.Millisecond)
 	for s.pause(ctx, actionInterval) {
 		select {
-		case s.actions <- randomAction(random, s.beat()):
+		case s.actions <- randomAction(random, longestStall):
 		default: // every client is busy or away
 		}
 	}
@@ -148,12 +155,17 @@ func (s *soak) act(ctx context.Context) {
 // postMessages posts to random conversations until the calm.
 func (s *soak) postMessages(ctx context.Context) {
 	random := rand.New(rand.NewPCG(s.seed, 2))
-	var posts sync.WaitGroup // each lasts harness.Patience at most, which bounds their number
-	defer posts.Wait()
-	for n := 0; s.pause(ctx, messageInterval); n++ {
+	var posts errgroup.Group
+	posts.SetLimit(s.sockets / 8) // a slow machine gets less load, not a backlog
+	interval := max(messageInterval, s.duration/time.Duration(200*s.sockets)) // so that no mailbox fills
+	for n := 0; s.pause(ctx, interval); n++ {
 		to := conversation(random.IntN(s.population()))
-		posts.Go(func() { s.check(s.post(ctx, to, fmt.Sprint(messagePrefix, n))) })
+		posts.Go(func() error {
+			s.check(s.post(ctx, to, fmt.Sprint(messagePrefix, n)))
+			return nil
+		})
 	}
+	_ = posts.Wait()
 }
 
 func (s *soak) post(ctx context.Context, conversation, id string) error {

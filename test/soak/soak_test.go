@@ -71,3 +71,18 @@ func TestLostMessageIsNoticed(t *testing.T) {
 		t.Errorf("got %v, want the lost message alone", err)
 	}
 }
+
+func TestLeaksAreNoticed(t *testing.T) {
+	before := usage{goroutines: 30, files: 14, heap: 1, memory: 7}
+	for want, after := range map[string]usage{
+		"40 goroutines":     {goroutines: 40},
+		"20 files":          {files: 20},
+		"60 MiB of heap":    {heap: 60, buffers: 30},
+		"90 MiB of memory":  {memory: 90},
+		"70 MiB of buffers": {buffers: 70},
+	} {
+		if err := after.within(before); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}

@@ -68,7 +68,6 @@ func (s *soak) zero(ctx context.Context, gauges ...string) error {
 func (s *soak) recovered(ctx context.Context, before usage) error {
 	var now usage
 	err := s.await(ctx, "the gateway to let go of what it held", func() (err error) {
-		s.gateway.Client.CloseIdleConnections()
 		if now, err = s.usage(ctx); err != nil {
 			return err
 		}
