@@ -44,7 +44,7 @@ func (c *correspondent) visit(ctx context.Context, t *testing.T, gateway *harnes
 		return
 	}
 	defer socket.Drop()
-	defer context.AfterFunc(ctx, socket.Drop)()
+	defer context.AfterFunc(ctx, func() { _ = socket.WS.CloseNow() })() // Drop would discard what has been read
 	for !slices.Contains(c.arrived, last) {
 		frame, err := socket.Next(context.WithoutCancel(ctx))
 		if err != nil {
