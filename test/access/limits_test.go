@@ -141,6 +141,9 @@ func TestSilentConnectionsDoNotCrowdOutGoodOnes(t *testing.T) {
 }
 
 func TestUnfinishedMessagesDoNotCrowdOutGoodOnes(t *testing.T) {
+	if raceEnabled {
+		t.Skip("filling the spool takes the race detector too long")
+	}
 	const spool, part = 512 << 20, 32 << 20
 	r := start(t, env{"TTY_TLS": "off"})
 	filler := strings.Repeat(" ", part)

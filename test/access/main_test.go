@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -21,14 +22,18 @@ const (
 	notifyToken   = "notify-token-0123456789"
 	operatorToken = "operator-token-0123456789"
 	agentKey      = "agent-key-0123456789"
-
-	closeExpired = 4401
 )
 
 type (
 	env    = map[string]string
 	object = harness.Object
 )
+
+// The harness builds the gateway with the race detector if this test has it.
+var raceEnabled = func() bool {
+	info, _ := debug.ReadBuildInfo()
+	return strings.Contains(info.String(), "-race=true")
+}()
 
 func TestMain(m *testing.M) {
 	// Most tests wait for an expiry or a reload, so the number of cores is too low a default.
@@ -179,10 +184,10 @@ func converse(t *testing.T, socket *harness.Socket) {
 	}
 }
 
-func wantClosed(t *testing.T, what string, socket *harness.Socket, code int) {
+func wantExpired(t *testing.T, what string, socket *harness.Socket) {
 	t.Helper()
-	if got := socket.CloseCode(); got != code {
-		t.Errorf("%s closed with %d, want %d", what, got, code)
+	if got := socket.CloseCode(); got != 4401 {
+		t.Errorf("%s closed with %d, want 4401", what, got)
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,12 +25,6 @@ import (
 )
 
 const memoryLimit = 128 << 20
-
-// The harness builds the gateway with the race detector if this test has it.
-var raceEnabled = func() bool {
-	info, _ := debug.ReadBuildInfo()
-	return strings.Contains(info.String(), "-race=true")
-}()
 
 // limited returns a way to run the gateway under memoryLimit. GOMEMLIMIT only
 // guides the collector, so the caller checks the peak too.
@@ -162,10 +155,17 @@ func TestLargeImagesFitIn128MiB(t *testing.T) {
 	}
 }
 
-func TestUnfinishedHandshakesFitIn128MiB(t *testing.T) {
+func startLimited(t *testing.T, useTLS string) *rig {
+	t.Helper()
 	if raceEnabled {
 		t.Skip("the race detector multiplies memory")
 	}
+	config := limited(t, harness.StartAgent(t, demo.Options{}).URL())
+	config.Env["TTY_TLS"] = useTLS
+	return &rig{t: t, Gateway: harness.Start(t, config)}
+}
+
+func TestUnfinishedHandshakesFitIn128MiB(t *testing.T) {
 	// A TLS hello that declares 64 KiB, and stops after three of its four records.
 	const record = "\x16\x03\x01\x40\x00"
 	filler := strings.Repeat("\x00", 16<<10)
@@ -176,9 +176,7 @@ func TestUnfinishedHandshakesFitIn128MiB(t *testing.T) {
 	}
 	for _, stall := range []struct{ name, tls, bytes string }{{"hello", "on", hello}, {"headers", "off", headers}} {
 		t.Run(stall.name, func(t *testing.T) {
-			config := limited(t, harness.StartAgent(t, demo.Options{}).URL())
-			config.Env["TTY_TLS"] = stall.tls
-			r := &rig{t: t, Gateway: harness.Start(t, config)}
+			r := startLimited(t, stall.tls)
 			socket := r.Open("")
 			for range 2000 {
 				r.connect(false, stall.bytes)
@@ -188,4 +186,15 @@ func TestUnfinishedHandshakesFitIn128MiB(t *testing.T) {
 			wantPeakWithinLimit(t, r.Gateway)
 		})
 	}
+}
+
+func TestUnfinishedMessagesFitIn128MiB(t *testing.T) {
+	r := startLimited(t, "off")
+	socket, part := r.Open(""), strings.Repeat(" ", 32<<10)
+	ticket := r.ticket(object{"scope": "watch"})
+	for range 2000 {
+		beginMessage(t, r.openAs(ticket, ""), part)
+	}
+	converse(t, socket)
+	wantPeakWithinLimit(t, r.Gateway)
 }

@@ -102,7 +102,7 @@ func TestPlatformJWT(t *testing.T) {
 	} {
 		r.wantRefused(what, credential, "", http.StatusUnauthorized)
 	}
-	wantClosed(t, "a socket whose JWT expired", brief, closeExpired)
+	wantExpired(t, "a socket whose JWT expired", brief)
 }
 
 func TestPlatformRotatesItsKey(t *testing.T) {
@@ -121,7 +121,7 @@ func TestPlatformRotatesItsKey(t *testing.T) {
 	next := newSigningKey("next")
 	p.publish(fresh, next)
 	r.openAs(next.sign(nil), "") // a new key is what brings on a fetch within the minute
-	wantClosed(t, "a socket on the withdrawn key", left, closeExpired)
+	wantExpired(t, "a socket on the withdrawn key", left)
 	converse(t, moved)
 	r.wantRefused("the withdrawn key", old.sign(nil), "", http.StatusUnauthorized)
 }

@@ -29,11 +29,11 @@ func (r *rig) operate(route, body string) harness.Response {
 }
 
 // pausedTurn starts a turn through the proxy, and returns once its first word has come.
-func pausedTurn(r *rig) (rest io.Reader, hangUp func() error) {
+func pausedTurn(r *rig) (rest io.Reader, hangUp func()) {
 	r.t.Helper()
 	request := must(http.NewRequestWithContext(r.t.Context(), http.MethodPost, r.URL("/gui/v1/turns"), strings.NewReader(`{"conversationId":"web:own","text":"wait"}`)))
 	request.Header = bearer(operatorToken)
-	response, err := (&http.Client{Transport: r.Client.Transport, Timeout: 2 * harness.Patience}).Do(request) //nolint:bodyclose // The caller hangs up.
+	response, err := (&http.Client{Transport: r.Client.Transport, Timeout: 2 * harness.Patience}).Do(request)
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -43,7 +43,7 @@ func pausedTurn(r *rig) (rest io.Reader, hangUp func() error) {
 			r.t.Fatalf("no line came while the agent paused: %s, %v", response.Status, err)
 		}
 	}
-	return lines, response.Body.Close
+	return lines, func() { response.Body.Close() }
 }
 
 func TestProxyFlushesEachLine(t *testing.T) {
@@ -61,7 +61,7 @@ func TestProxyHangUpAbortsTheTurn(t *testing.T) {
 	t.Parallel()
 	r := startProxy(t)
 	_, hangUp := pausedTurn(r)
-	check(hangUp())
+	hangUp()
 	harness.Eventually(t, "the agent to abort the turn", func() bool { return len(r.aborted) == 1 })
 	wantStatus(t, "/idle", r.DoAs("", http.MethodGet, r.AdminURL("/idle"), nil), http.StatusOK)
 }

@@ -130,7 +130,7 @@ func TestRenewalKeepsASocketOpen(t *testing.T) {
 		renewed, lapsed = append(renewed, socket), append(lapsed, r.openAs(short, query))
 	}
 	for _, socket := range lapsed {
-		wantClosed(t, "a socket that did not renew", socket, closeExpired)
+		wantExpired(t, "a socket that did not renew", socket)
 	}
 	for _, socket := range renewed {
 		converse(t, socket)
@@ -154,7 +154,7 @@ func TestRefusedRenewalChangesNothing(t *testing.T) {
 			t.Errorf("renewing with %s got %s", what, got)
 		}
 	}
-	wantClosed(t, "the socket", socket, closeExpired)
+	wantExpired(t, "the socket", socket)
 }
 
 func TestTurnOutlivesItsTicket(t *testing.T) {
@@ -168,11 +168,11 @@ func TestTurnOutlivesItsTicket(t *testing.T) {
 	seen := full.Until("delta")
 	plain.Expect("step")
 
-	wantClosed(t, "the full socket", full, closeExpired)
+	wantExpired(t, "the full socket", full)
 	if expires := must(time.Parse(time.RFC3339, full.Hello.Get("expires_at").(string))); time.Now().Before(expires) {
 		t.Errorf("it closed before its expiry at %s", expires)
 	}
-	wantClosed(t, "the plain socket", plain, closeExpired)
+	wantExpired(t, "the plain socket", plain)
 	r.wantRefused("the expired ticket", short, "", http.StatusUnauthorized)
 	if got := r.Metric(`ttygate_auth_failures_total{reason="expired"}`); got != 1 {
 		t.Errorf("counted %v expired credentials, want 1", got)

@@ -32,8 +32,8 @@ func TestTokenFileRotates(t *testing.T) {
 	seen := onToken.Until("delta")
 
 	write(file, fresh)
-	wantClosed(t, "the removed token's socket", onToken, closeExpired)
-	wantClosed(t, "its ticket's socket", onTicket, closeExpired)
+	wantExpired(t, "the removed token's socket", onToken)
+	wantExpired(t, "its ticket's socket", onTicket)
 	r.wantRefused("the removed token", old, "", http.StatusUnauthorized)
 	r.wantRefused("its ticket", oldTicket, "", http.StatusUnauthorized)
 	converse(t, moved)

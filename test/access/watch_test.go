@@ -69,9 +69,7 @@ func TestWatcherReceivesNoMessage(t *testing.T) {
 	if got := r.Open("conversation_id=a").Expect("message"); got.Text != "held" {
 		t.Errorf("the next socket got %s", got)
 	}
-	for watcher.Until("message").Last().Text != "held" {
-		t.Log("the watcher saw the unheard message too")
-	}
+	harness.Eventually(t, "the watcher to see the message", func() bool { return watcher.Until("message").Last().Text == "held" })
 }
 
 func TestWatcherReceivesNoReply(t *testing.T) {
