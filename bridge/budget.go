@@ -23,28 +23,6 @@ type budget struct {
 	reclaiming sync.Mutex
 }
 
-// A chunk is frames that were encoded together. It never changes, so a log and
-// any number of queues share it, and it is counted once for as long as any of them holds it.
-type chunk struct {
-	lines   []byte
-	first   uint64 // the seq of its first frame, if it is logged
-	holders atomic.Int32
-}
-
-func (k *chunk) cost() int { return cap(k.lines) + chunkCost }
-
-func (k *chunk) hold(b *budget) {
-	if k.holders.Add(1) == 1 {
-		b.used.Add(int64(k.cost()))
-	}
-}
-
-func (k *chunk) release(b *budget) {
-	if k.holders.Add(-1) == 0 {
-		b.used.Add(-int64(k.cost()))
-	}
-}
-
 // nearlyFull leaves room for the lines that running turns have in hand.
 func (b *budget) nearlyFull() bool { return b.used.Load() > b.limit/8*7 }
 

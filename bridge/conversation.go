@@ -109,7 +109,7 @@ func (c *conversation) emitLocked(t *turn, out *tty.Batch) {
 	case t.answering != nil && t.answering.plain != nil:
 		t.answering.keep(out.Plain)
 	case t.plain != nil:
-		t.plain.sendLocked(slices.Clone(out.Plain))
+		t.plain.sendLocked(out.Plain)
 	}
 	for _, seconds := range out.ToolSeconds {
 		c.hub.config.Metrics.ToolDuration.Observe(seconds)

@@ -38,9 +38,9 @@ func (l *frameLog) first() uint64 {
 }
 
 func (l *frameLog) append(lines []byte) *chunk {
-	stamped, count := tty.Stamp(make([]byte, 0, tty.StampedSize(lines, l.next)), lines, l.next)
-	k := &chunk{lines: stamped, first: l.next}
-	l.next += count
+	k := newChunk(tty.StampedSize(lines, l.next))
+	k.first = l.next
+	k.lines, l.next = tty.Stamp(k.lines, lines, k.first)
 	for l.size+k.cost() > maxLogBytes && len(l.chunks) > 0 {
 		l.dropOldest()
 	}

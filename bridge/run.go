@@ -86,6 +86,7 @@ func (c *conversation) relay(t *turn, stream *operator.Stream) error {
 	}
 	for {
 		lines, readErr := stream.Lines()
+		c.hub.reclaim() // first, or every running turn would add a line to memory that is full
 		c.mu.Lock()
 		spoke := t.translator.Spoke
 		err := t.translator.Feed(out, lines)

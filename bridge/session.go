@@ -212,9 +212,11 @@ func (s *Session) send(lines []byte) {
 	s.sendLocked(lines)
 }
 
-// sendLocked queues frames for this socket alone, and takes ownership of them.
+// sendLocked queues frames for this socket alone.
 func (s *Session) sendLocked(lines []byte) {
-	s.pushLocked(entry{chunk: &chunk{lines: lines}, lines: lines})
+	k := newChunk(len(lines))
+	k.lines = append(k.lines, lines...)
+	s.pushLocked(entry{chunk: k, lines: k.lines})
 }
 
 func (s *Session) pushLocked(e entry) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,8 +18,10 @@ import (
 const (
 	// MaxSpoolBytes bounds all large messages together.
 	MaxSpoolBytes = 512 << 20
-	// Up to this size a message stays in memory.
-	smallMessage = 32 << 10
+	// A tiny message always stays in memory, and a small one while there are not too many.
+	tinyMessage   = 2 << 10
+	smallMessage  = 32 << 10
+	maxSmallBytes = 4 << 20
 
 	// When the spool is full, an upload that has paused or dragged on this long gives way.
 	stalledAfter  = time.Second
@@ -39,7 +42,8 @@ type Spool struct {
 	dir     string
 	limit   int64
 	metrics *metrics.Metrics
-	viewing sync.Mutex // one large message is in memory at a time
+	viewing sync.Mutex   // one large message is in memory at a time
+	small   atomic.Int64 // memory set aside for small messages
 
 	mu      sync.Mutex // also guards what Spooled says it does
 	used    int64
@@ -65,6 +69,7 @@ func (s *Spool) New() *Spooled { return &Spooled{spool: s} }
 type Spooled struct {
 	spool *Spool
 	small []byte
+	roomy bool // counted in the spool's small
 	file  *os.File
 	size  int64
 
@@ -75,7 +80,7 @@ type Spooled struct {
 }
 
 func (m *Spooled) Write(p []byte) (int, error) {
-	if m.file == nil && len(m.small)+len(p) <= smallMessage {
+	if m.file == nil && m.fitsInMemory(len(m.small)+len(p)) {
 		m.small = append(m.small, p...)
 		m.size += int64(len(p))
 		return len(p), nil
@@ -93,6 +98,21 @@ func (m *Spooled) Write(p []byte) (int, error) {
 	return n, diskError(err)
 }
 
+func (m *Spooled) fitsInMemory(size int) bool {
+	if size > tinyMessage && size <= smallMessage && !m.roomy {
+		m.roomy = true
+		return m.spool.small.Add(smallMessage) <= maxSmallBytes
+	}
+	return size <= smallMessage
+}
+
+func (m *Spooled) freeMemory() {
+	if m.roomy {
+		m.spool.small.Add(-smallMessage)
+	}
+	m.small, m.roomy = nil, false
+}
+
 func (m *Spooled) moveToDisk() (err error) {
 	if m.file, err = os.CreateTemp(m.spool.dir, "spool-"); err != nil {
 		return diskError(err)
@@ -100,7 +120,7 @@ func (m *Spooled) moveToDisk() (err error) {
 	if err = os.Remove(m.file.Name()); err == nil {
 		_, err = m.file.Write(m.small)
 	}
-	m.small = nil
+	m.freeMemory()
 	m.spool.mu.Lock()
 	defer m.spool.mu.Unlock()
 	m.began = time.Now()
@@ -118,7 +138,7 @@ func diskError(err error) error {
 	return fmt.Errorf("%w in its data folder: %w", ErrSpool, err)
 }
 
-// reserve makes room for m to grow to size, if need be at the cost of older uploads that are not finishing.
+// reserve makes room for m to grow to size, if need be at the cost of other uploads that are not finishing.
 func (s *Spool) reserve(m *Spooled, size int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -128,10 +148,10 @@ func (s *Spool) reserve(m *Spooled, size int64) error {
 	m.wrote = time.Now()
 	for s.used+size-m.reserved > s.limit {
 		i := slices.IndexFunc(s.uploads, func(other *Spooled) bool {
-			return other == m || m.wrote.Sub(other.wrote) >= stalledAfter || m.wrote.Sub(other.began) >= draggingAfter
+			return other != m && (m.wrote.Sub(other.wrote) >= stalledAfter || m.wrote.Sub(other.began) >= draggingAfter && other.began.Before(m.began))
 		})
 		s.metrics.Refusals["spool"].Inc()
-		if i < 0 || s.uploads[i] == m {
+		if i < 0 {
 			return errSpoolFull
 		}
 		s.uploads[i].displaced = true
@@ -195,7 +215,7 @@ func (m *Spooled) Reader() *io.SectionReader {
 
 // Close frees the message. It may be called again.
 func (m *Spooled) Close() {
-	m.small = nil
+	m.freeMemory()
 	if m.file != nil {
 		m.file.Close() // outside the lock, as the kernel has many pages to free
 		m.spool.mu.Lock()

@@ -135,6 +135,7 @@ func (g *Gateway) newServer(routes []route) *http.Server {
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ConnContext:       withWire,
+		ConnState:         returnToLobby,
 		ErrorLog:          log.New(serverLog{g.config.Log}, "", 0),
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"crypto/tls"
 	"net"
+	"net/http"
 	"sync"
 	"time"
 
@@ -35,6 +36,7 @@ func newLobby(listener net.Listener, config *tls.Config, m *metrics.Metrics) *lo
 	if config != nil {
 		config = config.Clone()
 		config.DynamicRecordSizingDisabled = true // a write holds whole frames, so small records would gain nothing
+		config.SessionTicketsDisabled = true      // sockets are long-lived, so tickets would cost more than resuming saves
 	}
 	return &lobby{Listener: listener, tls: config, metrics: m}
 }
@@ -61,16 +63,25 @@ func (l *lobby) enter(w *wire) {
 	l.mu.Lock()
 	for l.unproven.Len() >= maxUnproven {
 		oldest := l.unproven.Front().Value.(*wire)
+		waited := time.Since(oldest.arrived)
 		l.mu.Unlock()
-		if time.Since(oldest.arrived) < proveWithin {
+		if waited < proveWithin {
 			time.Sleep(proveWithin / 100)
 		} else {
 			l.evict(oldest)
 		}
 		l.mu.Lock()
 	}
-	w.arrived, w.place = time.Now(), l.unproven.PushBack(w)
+	w.arrived, w.place, w.weight = time.Now(), l.unproven.PushBack(w), 0
+	w.left.Store(false)
 	l.mu.Unlock()
+}
+
+// returnToLobby makes a credential count for one request, or one ticket could hold any number of idle connections.
+func returnToLobby(conn net.Conn, state http.ConnState) {
+	if w := wireBelow(conn); state == http.StateIdle && w.left.Load() {
+		w.lobby.enter(w)
+	}
 }
 
 // weigh counts what a connection has sent. Past the limit, the one that has sent the most goes.

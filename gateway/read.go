@@ -124,22 +124,29 @@ func (s *socket) readMessage() error {
 func (s *socket) receive(message *bridge.Spooled) (refused, err error) {
 	s.inMessage.Store(1)
 	defer s.inMessage.Store(0)
-	buffer := writeBuffers.Get().(*writeBuffer)
-	defer writeBuffers.Put(buffer)
-	for {
-		n, err := s.in.Read(buffer[:])
+	keep := func(buffer []byte) (int, error) {
+		n, err := s.in.Read(buffer)
 		if refused == nil {
 			if _, refused = message.Write(buffer[:n]); refused != nil {
 				message.Close()
 			}
 		}
-		if err == io.EOF { //nolint:errorlint // Only the bare value ends a message.
-			return refused, nil
-		}
-		if err != nil {
-			return nil, err
+		return n, err
+	}
+	// It waits with a small buffer, and borrows a large one only when more has evidently arrived.
+	small := make([]byte, 256)
+	for err == nil {
+		var n int
+		if n, err = keep(small); n == len(small) && err == nil {
+			large := writeBuffers.Get().(*writeBuffer)
+			_, err = keep(large[:])
+			writeBuffers.Put(large)
 		}
 	}
+	if err == io.EOF { //nolint:errorlint // Only the bare value ends a message.
+		return refused, nil
+	}
+	return nil, err
 }
 
 func (s *socket) renew(renewal *bridge.Renewal) {

@@ -52,6 +52,9 @@ func (g *Gateway) openSocket(w http.ResponseWriter, r *http.Request, grant *auth
 		g.leave(s)
 		return
 	}
+	if attachment.Watch {
+		s.in.MaxMessageSize = min(s.in.MaxMessageSize, maxHeaderBytes) // it may send nothing but a credential
+	}
 	g.config.Hub.Attach(s, attachment, func(session *bridge.Session) { s.session = session })
 	g.sockets.enter(s)
 	// A fresh goroutine lets go of the handshake's deep stack and buffers. The registry waits for it.

@@ -37,9 +37,9 @@ type wire struct {
 
 	lobby   *lobby
 	left    atomic.Bool
+	place   *list.Element // this and the next two are under the lobby's lock
 	arrived time.Time
-	place   *list.Element // under the lobby's lock
-	weight  int           // likewise
+	weight  int
 
 	mu        sync.Mutex // TLS also writes from Read, to answer a key update
 	corked    bool
@@ -54,11 +54,15 @@ func newWire(tcp *net.TCPConn, l *lobby) (*wire, error) {
 
 type wireKey struct{}
 
-func withWire(ctx context.Context, conn net.Conn) context.Context {
+func wireBelow(conn net.Conn) *wire {
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn()
 	}
-	return context.WithValue(ctx, wireKey{}, conn)
+	return conn.(*wire)
+}
+
+func withWire(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, wireKey{}, wireBelow(conn))
 }
 
 func wireOf(r *http.Request) *wire { return r.Context().Value(wireKey{}).(*wire) }

@@ -103,7 +103,7 @@ func Opening(id, text string, attachments int, source string) []byte {
 	return line(marked(b, "truncated", cut < len(text)))
 }
 
-// Stamp appends lines to dst with seq numbers from first on, and returns how many there were.
+// Stamp appends lines to dst with seq numbers from first on, and returns the next number.
 func Stamp(dst, lines []byte, first uint64) ([]byte, uint64) {
 	seq := first
 	for frame := range bytes.Lines(lines) {
@@ -111,7 +111,7 @@ func Stamp(dst, lines []byte, first uint64) ([]byte, uint64) {
 		dst = line(strconv.AppendUint(dst, seq, 10))
 		seq++
 	}
-	return dst, seq - first
+	return dst, seq
 }
 
 // StampedSize is the most room that Stamp needs for lines.

@@ -227,10 +227,10 @@ func TestAnEndlessRoundIsCutAndSaysSo(t *testing.T) {
 
 func TestStampNumbersFramesWithinItsSize(t *testing.T) {
 	lines := bytes.Repeat(Message("m", `"seq":1`), 3)
-	stamped, count := Stamp(nil, lines, 98)
+	stamped, next := Stamp(nil, lines, 98)
 	frames := bytes.SplitAfter(stamped, []byte("\n"))
-	if count != 3 || len(stamped) > StampedSize(lines, 98) || !bytes.HasSuffix(frames[2], []byte(`,"seq":100}`+"\n")) {
-		t.Errorf("stamped %d: %s", count, stamped)
+	if next != 101 || len(stamped) > StampedSize(lines, 98) || !bytes.HasSuffix(frames[2], []byte(`,"seq":100}`+"\n")) {
+		t.Errorf("stamped up to %d: %s", next, stamped)
 	}
 	if got := Unstamp(frames[0]); !bytes.Equal(got, Message("m", `"seq":1`)) {
 		t.Errorf("unstamped: %s", got)

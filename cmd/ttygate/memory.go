@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -24,6 +25,10 @@ func tendMemory(ctx context.Context, log zerolog.Logger) {
 		log.Debug().Err(err).Msg("no container memory limit")
 	}
 
+	if os.Getenv("GOGC") == "" {
+		paceCollector(ctx, 0)
+	}
+
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	var lastSecond, lastReturn uint64
 	everySecond(ctx, func() {
@@ -36,4 +41,19 @@ func tendMemory(ctx context.Context, log zerolog.Logger) {
 		}
 		lastSecond = allocated
 	})
+}
+
+// paceCollector runs after every collection. Go's default, to let the heap double,
+// collects far too often while it is small, and wastes much when it is large.
+func paceCollector(ctx context.Context, percent int) {
+	const garbageAllowed = 16 << 20
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	if want := min(400, max(50, int(garbageAllowed*2/(live[0].Value.Uint64()+1))*50)); want != percent {
+		percent = want
+		debug.SetGCPercent(percent)
+	}
+	if ctx.Err() == nil {
+		runtime.AddCleanup(new([32]byte), func(percent int) { paceCollector(ctx, percent) }, percent)
+	}
 }
