@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"hash/crc32"
 	"slices"
 	"time"
 
@@ -34,6 +35,7 @@ type delivery struct {
 
 // A whereabout says which sockets have had a message that none has confirmed.
 type whereabout struct {
+	text   uint32 // its checksum
 	serial uint64 // sessions up to this one
 	seq    uint64 // sessions whose replay covered this frame
 
@@ -157,6 +159,9 @@ func (c *conversation) leaveDeliveriesLocked(s *Session) {
 func (c *conversation) announceLocked(messages []schedule.Message) {
 	for _, m := range messages {
 		w := c.whereaboutLocked(m.ID)
+		if sum := crc32.ChecksumIEEE([]byte(m.Text)); !w.reply && w.text != sum {
+			*w = whereabout{text: sum} // the id of a message that went unheard may be used again
+		}
 		if w.reply && slices.ContainsFunc(c.sessions, func(s *Session) bool { return !s.watch && w.reached(s) }) {
 			continue
 		}

@@ -59,6 +59,14 @@ func TestOnlyAnAnsweredProbeConfirmsAMessage(t *testing.T) {
 		awake.leave()
 		outcome = deliver(t, h, schedule.Message{ID: "n", Text: "again"})
 		time.Sleep(time.Second)
+		expect("the sleeper", types(asleep.read()), "hello message message")
+		reused := deliver(t, h, schedule.Message{ID: "n", Text: "other words"})
+		synctest.Wait()
+		expect("an id used again", types(asleep.read()), "message")
+		<-outcome
+		<-reused
+		outcome = deliver(t, h, schedule.Message{ID: "o", Text: "once more"})
+		time.Sleep(time.Second)
 		newcomer := attach(t, h, Attachment{Conversation: "a", Full: true})
 		expect("a socket that came meanwhile", newcomer.answerProbes(), "hello message")
 		expect("with its answer", <-outcome, "1 true")

@@ -12,12 +12,14 @@ import (
 )
 
 const (
-	maxUnproven = 2048
-	// What they have sent, together. A good handshake is 2 to 4 KiB, and one that never ends can hold 100.
-	maxUnprovenBytes = 8 << 20
+	maxUnproven = 512
+	// Each may send a usual handshake. What they send beyond that has a small
+	// limit in all, since parsed headers can take fifteen times their size.
+	usualHandshake = 3 << 10
+	maxExcessBytes = 512 << 10
 	// A good client has shown its credential by now. Until then newcomers wait in
 	// the kernel's backlog, so that a crowd of good clients does not evict itself.
-	proveWithin = time.Second
+	proveWithin = 750 * time.Millisecond
 )
 
 // A lobby is a listener that bounds the connections which have shown no
@@ -29,7 +31,7 @@ type lobby struct {
 
 	mu       sync.Mutex
 	unproven list.List // of *wire, oldest first
-	bytes    int
+	excess   int
 }
 
 func newLobby(listener net.Listener, config *tls.Config, m *metrics.Metrics) *lobby {
@@ -89,10 +91,11 @@ func (l *lobby) weigh(w *wire, bytes int) {
 	var heaviest *wire
 	l.mu.Lock()
 	if w.place != nil {
+		l.excess -= w.excess()
 		w.weight += bytes
-		l.bytes += bytes
+		l.excess += w.excess()
 	}
-	for e := l.unproven.Front(); e != nil && l.bytes > maxUnprovenBytes; e = e.Next() {
+	for e := l.unproven.Front(); e != nil && l.excess > maxExcessBytes; e = e.Next() {
 		if other := e.Value.(*wire); heaviest == nil || other.weight > heaviest.weight {
 			heaviest = other
 		}
@@ -102,6 +105,8 @@ func (l *lobby) weigh(w *wire, bytes int) {
 		l.evict(heaviest)
 	}
 }
+
+func (w *wire) excess() int { return max(0, w.weight-usualHandshake) }
 
 func (l *lobby) evict(w *wire) {
 	l.metrics.Refusals["handshakes"].Inc()
@@ -115,7 +120,7 @@ func (l *lobby) leave(w *wire) {
 	defer l.mu.Unlock()
 	if w.place != nil {
 		l.unproven.Remove(w.place)
-		l.bytes -= w.weight
+		l.excess -= w.excess()
 		w.place = nil
 	}
 }

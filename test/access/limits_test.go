@@ -141,7 +141,7 @@ func TestSilentConnectionsDoNotCrowdOutGoodOnes(t *testing.T) {
 }
 
 func TestUnfinishedMessagesDoNotCrowdOutGoodOnes(t *testing.T) {
-	if raceEnabled {
+	if harness.Race() {
 		t.Skip("filling the spool takes the race detector too long")
 	}
 	const spool, part = 512 << 20, 32 << 20

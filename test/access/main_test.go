@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -29,11 +28,6 @@ type (
 	object = harness.Object
 )
 
-// The harness builds the gateway with the race detector if this test has it.
-var raceEnabled = func() bool {
-	info, _ := debug.ReadBuildInfo()
-	return strings.Contains(info.String(), "-race=true")
-}()
 
 func TestMain(m *testing.M) {
 	// Most tests wait for an expiry or a reload, so the number of cores is too low a default.

@@ -81,7 +81,7 @@ func wantPeakWithinLimit(t *testing.T, g *harness.Gateway) {
 func TestLargeImagesFitIn128MiB(t *testing.T) {
 	const senders, images = 8, 4
 	image := make([]byte, 6<<20) // 8 MiB in base64
-	if raceEnabled {
+	if harness.Race() {
 		image = image[:96<<10] // the detector multiplies memory and time, so it checks only the concurrency
 	}
 	must(rand.NewChaCha8([32]byte{}).Read(image))
@@ -117,7 +117,7 @@ func TestLargeImagesFitIn128MiB(t *testing.T) {
 	})
 	defer release()
 	config := harness.Config{AgentURL: agent.URL()}
-	if !raceEnabled {
+	if !harness.Race() {
 		config = limited(t, agent.URL())
 	}
 	g := harness.Start(t, config)
@@ -150,14 +150,14 @@ func TestLargeImagesFitIn128MiB(t *testing.T) {
 	converseUntil(&finished, "the large turns to finish")
 
 	harness.Eventually(t, "the spool to empty", func() bool { return g.Metric("ttygate_spool_bytes") == 0 })
-	if !raceEnabled {
+	if !harness.Race() {
 		wantPeakWithinLimit(t, g)
 	}
 }
 
 func startLimited(t *testing.T, useTLS string) *rig {
 	t.Helper()
-	if raceEnabled {
+	if harness.Race() {
 		t.Skip("the race detector multiplies memory")
 	}
 	config := limited(t, harness.StartAgent(t, demo.Options{}).URL())

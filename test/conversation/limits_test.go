@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 
@@ -133,8 +131,7 @@ func TestStalledSocketDelaysNobodyAndIsClosed(t *testing.T) {
 
 func TestMemoryIsBoundedWith100StalledSockets(t *testing.T) {
 	t.Parallel()
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	race := harness.Race()
 	// Each conversation gets 7 MiB, just too little to overflow one queue.
 	const sockets = 100
 	conversations, lines, maxBuffer := 20, 28, 64<<20

@@ -61,7 +61,7 @@ func buildBinary() (string, error) {
 		return "", err
 	}
 	binary := filepath.Join(buildDir, "ttygate")
-	race := raceEnabled()
+	race := Race()
 	// Leaving out the debugger's tables halves the link; stack traces do not need them.
 	cmd := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./cmd/ttygate")
 	cmd.Dir = root
@@ -86,7 +86,8 @@ func noteSources(root string) error {
 	})
 }
 
-func raceEnabled() bool {
+// Race reports whether this process, and so the binary that it builds, has the race detector.
+func Race() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
