@@ -1,6 +1,7 @@
 package attach_test
 
 import (
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -13,8 +14,12 @@ func TestConnecting(t *testing.T) {
 	t.Parallel()
 	gateway, agent := start(t, demo.Options{})
 	cleartext := harness.Start(t, harness.Config{AgentURL: agent.URL(), Env: map[string]string{"TTY_TLS": "off"}})
-	stopped := harness.Start(t, harness.Config{AgentURL: agent.URL()})
-	stopped.Stop()
+	// Our end of a connection holds a port on which nothing listens.
+	held, err := new(net.Dialer).DialContext(t.Context(), "tcp", gateway.AdminAddr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { held.Close() })
 	ticket, _ := gateway.Do(http.MethodPost, "/v1/tickets", harness.Object{"conversation_id": "mine"}).Get("ticket").(string)
 	elsewhere, image := "TTY_DATA_DIR="+t.TempDir(), writeFile(t, "a.png", png)
 
@@ -32,7 +37,7 @@ func TestConnecting(t *testing.T) {
 		"no token":             {"TTY_TOKEN=", nil, []string{"no credential", "set TTY_TOKEN"}},
 		"a wrong token":        {"TTY_TOKEN=wrong-0123456789abcdef", nil, []string{"401", "set TTY_TOKEN"}},
 		"another conversation": {"TTY_TOKEN=" + ticket, []string{"-conversation", "theirs"}, []string{"403", "without -conversation"}},
-		"nothing listening":    {"", []string{stopped.Addr}, []string{"cannot reach", "check the address"}},
+		"nothing listening":    {"", []string{held.LocalAddr().String()}, []string{"cannot reach", "check the address"}},
 		"an untrusted CA":      {elsewhere, nil, []string{"not trusted", "-ca FILE"}},
 		"TLS is off":           {"", []string{cleartext.Addr}, []string{"does not speak TLS", "use http://"}},
 		"TLS is on":            {"", []string{"http://" + gateway.Addr}, []string{"use https://"}},

@@ -218,7 +218,9 @@ func BenchmarkMillionDeltas(b *testing.B) {
 	}})
 	b.Run("pipe", func(b *testing.B) {
 		for b.Loop() {
-			pipe(b, command(b, gateway), "it\n").expect(b, 0, "Finished it.\n")
+			cmd := command(b, gateway)
+			pipe(b, cmd, "it\n").expect(b, 0, "Finished it.\n")
+			b.ReportMetric((cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), "cpu-s")
 		}
 	})
 	b.Run("terminal", func(b *testing.B) {

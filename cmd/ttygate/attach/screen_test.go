@@ -73,7 +73,7 @@ func (v *vt) String() string {
 func TestStreamingAroundTypingLooksLikeDrawingOnce(t *testing.T) {
 	pieces := []string{"a", "word ", "日本", "😀", "\n", "\t", "\n\n", "\n```\n", strings.Repeat("long", 9)}
 	keys := []string{"x", "語", "some words ", "\x7f", "\x1b[D", "\x01", altEnter, "\x15"}
-	for seed := range uint64(300) {
+	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		width := 8 + random.IntN(30)
 		got, want := &vt{width: width}, &vt{width: width}

@@ -2,6 +2,7 @@ package attach
 
 import (
 	"context"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -24,8 +25,10 @@ func serveAgainst(ctx context.Context, frames []ws.Frame, react func(peer net.Co
 		}
 	})
 	wg.Go(func() {
-		for f, err := ws.ReadFrame(peer); err == nil; f, err = ws.ReadFrame(peer) {
-			react(peer, ws.UnmaskFrame(f))
+		for header, err := ws.ReadHeader(peer); err == nil; header, err = ws.ReadHeader(peer) {
+			payload := make([]byte, header.Length)
+			_, _ = io.ReadFull(peer, payload)
+			react(peer, ws.UnmaskFrameInPlace(ws.Frame{Header: header, Payload: payload}))
 		}
 	})
 	err = newSocket(conn, nil).serve(ctx, func(message []byte) error {
