@@ -60,8 +60,8 @@ func TestWrongFramesAreNoticed(t *testing.T) {
 
 func TestTargetsAreJudgedOnMedians(t *testing.T) {
 	for want, figures := range map[string][]float64{
-		"2 | 8 | 0.25 × baseline | 0.25, holds":        {90, 2, 1},
-		"2.5 | 8 | 0.31 × baseline | 0.25, **missed**": {3, 2},
+		"2 | 8 | 0.25 × baseline | 0.25, holds":         {90, 2, 1},
+		"2.5 | 8 | 0.312 × baseline | 0.25, **missed**": {3, 2},
 	} {
 		r := &row{scenario: scenarios[0], figures: map[string][]float64{ttygate: figures, baseline: {8}}}
 		if got := strings.Join(r.cells(bridges)[2:], " | "); got != want {

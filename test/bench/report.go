@@ -50,7 +50,7 @@ func (r *row) cells(subjects []string) []string {
 	}
 	var ratio, verdict string
 	if value, ok := r.over(r, r.against); ok {
-		ratio = fmt.Sprintf("%.2f × %s", value, r.against)
+		ratio = number(value) + " × " + r.against
 		if r.target > 0 {
 			verdict = fmt.Sprintf("%g, holds", r.target)
 			if value > r.target || value <= 0 {

@@ -156,7 +156,7 @@ func (s *soak) act(ctx context.Context) {
 func (s *soak) postMessages(ctx context.Context) {
 	random := rand.New(rand.NewPCG(s.seed, 2))
 	var posts errgroup.Group
-	posts.SetLimit(s.sockets / 8) // a slow machine gets less load, not a backlog
+	posts.SetLimit(s.sockets / 8)                                             // a slow machine gets less load, not a backlog
 	interval := max(messageInterval, s.duration/time.Duration(200*s.sockets)) // so that no mailbox fills
 	for n := 0; s.pause(ctx, interval); n++ {
 		to := conversation(random.IntN(s.population()))

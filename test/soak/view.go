@@ -88,11 +88,12 @@ func (v *view) see(data []byte) (string, error) {
 			v.pending.begun = true
 		}
 	case "message":
-		if !strings.HasPrefix(f.ID, messagePrefix) {
+		switch {
+		case !strings.HasPrefix(f.ID, messagePrefix):
 			v.books.count("held replies received")
-		} else if f.Text != messageText(v.conversation, f.ID) {
+		case f.Text != messageText(v.conversation, f.ID):
 			return "", errors.New("a message was changed, or is another conversation's")
-		} else {
+		default:
 			v.books.receive(f.ID)
 		}
 	case "result":
