@@ -62,6 +62,10 @@ type signingKey struct {
 	withdrawn atomic.Bool
 }
 
+func (k *signingKey) equal(other *signingKey) bool {
+	return k.id == other.id && k.alg == other.alg && k.public.Equal(other.public)
+}
+
 type publicKey interface{ Equal(crypto.PublicKey) bool }
 
 func newPlatform(cfg Config) (*platform, error) {
@@ -173,10 +177,7 @@ func (p *platform) refresh(ctx context.Context) {
 // take their twins' places, because grants point to them.
 func succeed(old, fresh []*signingKey) []*signingKey {
 	for _, key := range old {
-		twin := slices.IndexFunc(fresh, func(k *signingKey) bool {
-			return k.id == key.id && k.alg == key.alg && k.public.Equal(key.public)
-		})
-		if twin < 0 {
+		if twin := slices.IndexFunc(fresh, key.equal); twin < 0 {
 			key.withdrawn.Store(true)
 		} else {
 			fresh[twin] = key
@@ -218,8 +219,9 @@ func parseJWKS(r io.Reader) ([]*signingKey, error) {
 		if err != nil || (members.USE != "" && members.USE != jwkset.UseSig) {
 			continue
 		}
-		if public := verifier(jwk.Key()); public != nil {
-			keys = append(keys, &signingKey{id: members.KID, alg: string(members.ALG), public: public})
+		key := &signingKey{id: members.KID, alg: string(members.ALG), public: verifier(jwk.Key())}
+		if key.public != nil && !slices.ContainsFunc(keys, key.equal) { // succeed needs each key once
+			keys = append(keys, key)
 		}
 	}
 	return keys, nil

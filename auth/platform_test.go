@@ -175,6 +175,22 @@ func TestKeyRotation(t *testing.T) {
 	})
 }
 
+func TestKeyListedTwiceIsStillWithdrawn(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		var i issuer
+		i.publish(named(keyA, "a"), named(keyA, "a"))
+		a := i.trusted(t)
+		grant := grantOf(a, signed(keyA, "a"))
+		time.Sleep(fetchInterval + time.Second)
+		i.publish(named(keyB, "b"))
+		time.Sleep(fetchInterval)
+		if a.Live(grant, time.Now()) {
+			t.Error("the grant has outlived its key")
+		}
+	})
+}
+
 func TestKeyPublishedDuringAFetch(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
