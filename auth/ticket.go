@@ -23,6 +23,7 @@ import (
 const (
 	maxTicketTTL = 24 * time.Hour
 	maxSubject   = 256
+	minSecret    = 26 // bytes: what rand.Text gives now, though a later Go may give more
 )
 
 // A TicketRequest is a caller's wish, as it was sent. Only Conversation is required.
@@ -98,15 +99,15 @@ func deriveTicketKey(secret []byte, token string) (id string, key []byte) {
 // loadTicketSecret reads the secret, or makes it. A short file is a first write
 // that was cut off, and is replaced: that costs only the tickets in use.
 func loadTicketSecret(dataDir string) ([]byte, error) {
-	fresh := []byte(rand.Text())
 	path := filepath.Join(dataDir, "ticket.key")
 	stored, err := os.ReadFile(path)
-	if len(stored) >= len(fresh) || (err != nil && !errors.Is(err, fs.ErrNotExist)) {
+	if len(stored) >= minSecret || (err != nil && !errors.Is(err, fs.ErrNotExist)) {
 		return stored, err
 	}
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
 		return nil, err
 	}
+	fresh := []byte(rand.Text())
 	return fresh, os.WriteFile(path, fresh, 0o600)
 }
 

@@ -71,6 +71,16 @@ func TestTicketNeedsItsTokenAndItsDataFolder(t *testing.T) {
 	expect(t, build(t, Config{DataDir: filepath.Dir(write(t, filepath.Join(t.TempDir(), "ticket.key"), ""))}), ticket, "invalid")
 }
 
+// An upgrade must not end the tickets in use, so the secret's file and the key's derivation are fixed.
+func TestTicketOfAnEarlierReleaseHolds(t *testing.T) {
+	t.Parallel()
+	const ticket = "eyJhbGciOiJIUzI1NiIsImtpZCI6IjFlYmUxMmU0MmVjNWEzNTUiLCJ0eXAiOiJKV1QifQ." +
+		"eyJzdWIiOiJhIiwiZXhwIjo5OTk5OTk5OTk5OSwiY29udmVyc2F0aW9uX2lkIjoiYzEiLCJzY29wZSI6ImNoYXQifQ." +
+		"vLFFMIlPSXwWAr27v1C6ufAZqgoP9Od3O7SkMQYU1Po"
+	file := write(t, filepath.Join(t.TempDir(), "ticket.key"), "ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+	expect(t, build(t, Config{DataDir: filepath.Dir(file)}), ticket, "ok")
+}
+
 func TestAlteredTicketsAreRefused(t *testing.T) {
 	t.Parallel()
 	a := build(t, Config{NotifyToken: fixed(notifyToken)})
