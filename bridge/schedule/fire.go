@@ -13,7 +13,7 @@ import (
 const (
 	// Timers stand still while a machine sleeps, and ignore changes to its clock.
 	maxTimerSleep = time.Minute
-	// How long a text waits for room in its mailbox before it tries again.
+	// How long a schedule waits for room in its mailbox before it tries again.
 	postponeBy    = 30 * time.Second
 	maxBatchBytes = 4 << 20
 
@@ -74,20 +74,21 @@ func (s *Service) fireDue(tx *txn) error {
 }
 
 func (s *Service) fire(tx *txn, e *entry) error {
-	if e.Prompt != "" {
-		e.Due = parked
-		return s.save(tx, e)
-	}
 	l := e.letter(e.Text, allDuties)
 	if e.Cron == "" {
 		tx.room = max(tx.room, int64(l.size())) // it only moves within the store
 	}
-	err := s.send(tx, l)
-	if refused, ok := errors.AsType[*Error](err); ok {
+	// A prompt waits too: once it has run, its reply is stored whatever the limits.
+	if refused := s.admit(tx, l); refused != nil {
 		s.store.log.Warn().Err(refused).Str("conversation", e.Conversation).Str("schedule", e.ID).Msg("a schedule waits for room")
 		e.Due = time.Now().Add(postponeBy).UnixMilli()
 		return s.save(tx, e)
-	} else if err != nil {
+	}
+	if e.Prompt != "" {
+		e.Due = parked
+		return s.save(tx, e)
+	}
+	if err := s.put(tx, l, new(arrival)); err != nil {
 		return err
 	}
 	return s.repeat(tx, e)

@@ -192,3 +192,17 @@ func TestScheduleLimitsHoldUnderARush(t *testing.T) {
 		w.refused(err, http.StatusTooManyRequests, "100 recurring prompts")
 	})
 }
+
+func TestPromptWaitsForRoomInItsMailbox(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.fillMailbox()
+		w.setTurn(0, "report", nil)
+		w.add(Request{Prompt: "check", Cron: "*/5 * * * *"})
+		w.pass(11 * time.Minute)
+		w.wantMetric(w.config.Metrics.HeldMessages, maxHeld)
+		w.equal("runs", len(snapshot(w, &w.prompts)), 0)
+		w.setSocket(live)
+		w.pass(postponeBy)
+		w.equal("last", w.receivedTexts()[maxHeld:], []string{"report"})
+	})
+}
