@@ -26,8 +26,10 @@ func newFallbackClient() *http.Client {
 		Timeout:   forwardTimeout,
 		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: fallbackWorkers},
 		CheckRedirect: func(next *http.Request, before []*http.Request) error {
-			if next.Method != http.MethodPost || next.URL.Host != before[0].URL.Host || len(before) > 2 {
-				return http.ErrUseLastResponse // it would lose the message, or give it to another host
+			last := before[len(before)-1].URL
+			leavesTLS := last.Scheme == "https" && next.URL.Scheme != "https"
+			if next.Method != http.MethodPost || next.URL.Host != last.Host || leavesTLS || len(before) > 2 {
+				return http.ErrUseLastResponse // it would lose the message, or show it to others
 			}
 			return nil
 		},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strconv"
 	"strings"
@@ -162,6 +163,23 @@ func TestFallbackOutcomes(t *testing.T) {
 				w.wantNothingLeft()
 			})
 		})
+	}
+}
+
+func TestFallbackIsNotRedirectedElsewhereOrOutOfTLS(t *testing.T) {
+	post := func(url string) *http.Request { return httptest.NewRequest(http.MethodPost, url, nil) }
+	for _, c := range []struct {
+		from, to string
+		follows  bool
+	}{
+		{"https://hook.test/a", "https://hook.test/b", true},
+		{"http://hook.test/a", "https://hook.test/a", true},
+		{"https://hook.test/a", "http://hook.test/a", false},
+		{"https://hook.test/a", "https://other.test/a", false},
+	} {
+		if err := newFallbackClient().CheckRedirect(post(c.to), []*http.Request{post(c.from)}); (err == nil) != c.follows {
+			t.Errorf("from %s to %s: %v", c.from, c.to, err)
+		}
 	}
 }
 
