@@ -56,6 +56,15 @@ func instant(wall time.Time, zone *time.Location) time.Time {
 	return jump
 }
 
+// instantAfter is instant, but takes a repeated wall time's second showing once the first is over.
+func instantAfter(now, wall time.Time, zone *time.Location) time.Time {
+	first, second := instant(wall, zone), wall.Add(-offset(wall.Add(day), zone))
+	if first.After(now) || !wallTime(second, zone).Equal(wall) {
+		return first
+	}
+	return second
+}
+
 // parseAt reads a time that has not passed: with an offset, local to zone, or the next such time of day.
 func parseAt(text string, zone *time.Location, now time.Time) (time.Time, error) {
 	at, ok := readTime(strings.Replace(strings.ToUpper(text), " ", "T", 1), zone, now)
@@ -76,14 +85,14 @@ func readTime(text string, zone *time.Location, now time.Time) (time.Time, bool)
 			return at, true
 		}
 		if wall, err := time.Parse("2006-01-02T"+clock, text); err == nil {
-			return instant(wall, zone), true
+			return instantAfter(now.Add(-pastTolerance), wall, zone), true
 		}
 		if t, err := time.Parse(clock, text); err == nil {
 			wall := wallTime(now, zone).Truncate(day).Add(t.Sub(t.Truncate(day)))
-			if !instant(wall, zone).After(now) {
-				wall = wall.Add(day)
+			if today := instantAfter(now, wall, zone); today.After(now) {
+				return today, true
 			}
-			return instant(wall, zone), true
+			return instant(wall.Add(day), zone), true
 		}
 	}
 	return time.Time{}, false
@@ -111,18 +120,25 @@ type rule struct {
 	zone     *time.Location
 }
 
-// Crontabs also call Sunday 7, alone or at the end of a range. The library knows only 0.
-var sunday = regexp.MustCompile(`(^|,)(?:([0-6]-)7|7)(,|$)`)
+// sundayAsZero respells a day-of-week field for the library, whose week only begins with Sunday.
+// People also end it so, as in 7, 5-7 and sat-sun.
+func sundayAsZero(field string) string {
+	items := strings.Split(field, ",")
+	for i, item := range items {
+		switch first, last, _ := strings.Cut(item, "-"); {
+		case item == "7":
+			items[i] = "0"
+		case last == "7", last == "sun" && first != "sun" && first != "0":
+			items[i] = first + "-6,0"
+		}
+	}
+	return strings.Join(items, ",")
+}
 
 func parseCron(text string, zone *time.Location) (rule, error) {
 	fields := strings.Fields(strings.ToLower(text)) // also keeps the library from reading a TZ= prefix
 	if len(fields) == 5 {
-		fields[4] = sunday.ReplaceAllStringFunc(fields[4], func(days string) string {
-			if strings.Contains(days, "-") {
-				return strings.Replace(days, "7", "6,0", 1)
-			}
-			return strings.Replace(days, "7", "0", 1)
-		})
+		fields[4] = sundayAsZero(fields[4])
 	}
 	schedule, err := cron.ParseStandard(strings.Join(fields, " "))
 	if every, ok := schedule.(cron.ConstantDelaySchedule); ok && every.Delay < time.Minute {

@@ -40,10 +40,26 @@ func TestTimesAsPeopleTypeThem(t *testing.T) {
 			t.Errorf("in %q = %v, %v; want %v", text, at.Sub(now), err, want)
 		}
 	}
-	for _, text := range []string{"0 9 * * 7", "0  9 * * SUN", "0 9 * * 5-7", "0 9 * * 7,2", "0 9 * * 2,6-7"} {
+	for _, text := range []string{"0 9 * * 7", "0  9 * * SUN", "0 9 * * 5-7", "0 9 * * 7,2", "0 9 * * 2,6-7", "0 9 * * sat-sun", "0 9 * * 7,fri-7"} {
 		r, err := parseCron(text, zone)
 		if err != nil || r.next(now).Format(time.RFC3339) != "2027-03-14T09:00:00-04:00" {
 			t.Errorf("cron %q does not fire on Sunday: %v", text, err)
+		}
+	}
+}
+
+func TestRepeatedLocalTimeIsItsNextShowing(t *testing.T) {
+	zone := mustZone(t, "America/New_York")
+	for now, want := range map[string]string{
+		"2027-11-07T01:10:00-04:00": "2027-11-07T01:30:00-04:00",
+		"2027-11-07T01:50:00-04:00": "2027-11-07T01:30:00-05:00",
+		"2027-11-07T01:10:00-05:00": "2027-11-07T01:30:00-05:00",
+	} {
+		clock, _ := time.Parse(time.RFC3339, now)
+		for _, text := range []string{"01:30", "2027-11-07T01:30"} {
+			if at, err := parseAt(text, zone, clock); err != nil || at.In(zone).Format(time.RFC3339) != want {
+				t.Errorf("at %q, asked at %s = %v, %v; want %s", text, now, at, err, want)
+			}
 		}
 	}
 }
