@@ -31,7 +31,7 @@ const (
 	maxBatch   = 1000 // records that housekeeping changes in one commit
 )
 
-// The buckets. Numbers in keys are big-endian, so that they sort.
+// The buckets, which docs/messages.md describes. Numbers in keys are big-endian, so that they sort.
 var (
 	metaBucket      = []byte("meta")      // its sequence is the format
 	envelopeBucket  = []byte("envelopes") // seq: a message without its text, so that start-up reads little
