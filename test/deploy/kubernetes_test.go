@@ -91,11 +91,11 @@ func TestChartNamesBadValues(t *testing.T) {
 	harness.Need(t, "helm")
 	t.Parallel()
 	for values, want := range map[string]string{
-		"podMonitr.enabled=true":                             "podMonitr",
-		"tls.mode=off":                                       "certManager",
-		"tls.mode=secret":                                    "needs tls.secretName",
-		"tls.mode=certManager":                               "needs tls.issuerRef.name",
-		"tls.mode=acme":                                      "needs hosts",
+		"podMonitr.enabled=true": "podMonitr",
+		"tls.mode=off":           "certManager",
+		"tls.mode=secret":        "needs tls.secretName",
+		"tls.mode=certManager":   "needs tls.issuerRef.name",
+		"tls.mode=acme":          "needs hosts",
 		"tls.mode=acme,hosts={a.test},ingress.enabled=true":  "cannot reach the gateway",
 		"ingress.enabled=true":                               "needs hosts",
 		"route.enabled=true,hosts={a.test}":                  "route.parentRefs",
