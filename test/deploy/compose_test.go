@@ -48,7 +48,7 @@ func testCompose(t *testing.T, podman tool) {
 	socket := harness.Open(t, target)
 	wantEcho(t, socket, "hello")
 	wantReminder(t, socket)
-	if got := compose.reading("echo piped\n").run(t, "exec", "-T", "gateway", "ttygate", "attach"); got != "piped" {
+	if got := podman.reading("echo piped\n").run(t, "exec", "--interactive", gateway, "ttygate", "attach"); got != "piped" {
 		t.Errorf("attach in the container printed %q", got)
 	}
 	if _, err := podman.try("cp", "ttygate-agent-1:/run/token/value", t.TempDir()); err == nil {
