@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/ttygate/ttygate/bridge/nonblock"
 )
 
 const (
@@ -122,11 +124,8 @@ func (w *wire) send() (rest []byte, err error) {
 	defer writeBuffers.Put(buffer)
 
 	n := 0
-	if closed := w.raw.Control(func(fd uintptr) { n, err = syscall.Write(int(fd), collected) }); closed != nil {
+	if closed := w.raw.Control(func(fd uintptr) { n, err = nonblock.Write(fd, collected) }); closed != nil {
 		return nil, closed
-	}
-	if errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EINTR) {
-		n, err = 0, nil
 	}
 	if err != nil {
 		return nil, err
