@@ -5,10 +5,11 @@ import (
 	"sync/atomic"
 )
 
-// A chunk is frames that were encoded together. It never changes, so a log and
-// any number of queues share it, and it is counted once for as long as any of them holds it.
+// A chunk is frames that were encoded together. It only ever grows at its end, so a
+// log and any number of queues share it, and it is counted once for as long as any of them holds it.
 type chunk struct {
-	lines   []byte
+	lines   []byte // under its conversation's lock; queues have slices of their own
+	room    int    // the capacity of lines
 	first   uint64 // the seq of its first frame, if it is logged
 	holders atomic.Int32
 	pooled  *[]byte // where lines came from, if they go back there
@@ -26,16 +27,16 @@ var chunkPools [40]sync.Pool
 func newChunk(size int) *chunk {
 	class := (size + poolStep - 1) / poolStep
 	if size < smallestPooled || class >= len(chunkPools) {
-		return &chunk{lines: make([]byte, 0, size)}
+		return &chunk{lines: make([]byte, 0, size), room: size}
 	}
 	room, _ := chunkPools[class].Get().(*[]byte)
 	if room == nil {
 		room = new(make([]byte, 0, class*poolStep))
 	}
-	return &chunk{lines: *room, pooled: room}
+	return &chunk{lines: *room, room: cap(*room), pooled: room}
 }
 
-func (k *chunk) cost() int { return cap(k.lines) + chunkCost }
+func (k *chunk) cost() int { return k.room + chunkCost }
 
 func (k *chunk) hold(b *budget) {
 	if k.holders.Add(1) == 1 {
@@ -48,6 +49,6 @@ func (k *chunk) release(b *budget) {
 		return
 	}
 	if b.used.Add(-int64(k.cost())); k.pooled != nil {
-		chunkPools[cap(k.lines)/poolStep].Put(k.pooled)
+		chunkPools[k.room/poolStep].Put(k.pooled)
 	}
 }

@@ -35,12 +35,10 @@ func (s *Session) Handle(message *Spooled) *Renewal {
 	c := s.conversation
 	c.mu.Lock()
 	defer c.unlock()
-	if err == nil && command.Type == "input" {
-		s.unconfirmed = nil
-	}
 	if err == nil {
 		switch command.Type {
 		case "input":
+			s.confirmReplyLocked()
 			err = s.inputLocked(input, command)
 		case "cancel":
 			s.cancelLocked(command.ID)

@@ -39,9 +39,11 @@ type conversation struct {
 
 	log        frameLog
 	epoch      string    // set once a full-stream socket has been here; finished turns are then kept
+	parked     bool      // kept only for resuming, and so counted against the budget
 	lastViewed time.Time // when the last such socket left
 
-	mail mail
+	mail      mail
+	lastReply *reply
 }
 
 // unlock settles what follows from any change, releases the lock, and then writes.
@@ -50,9 +52,18 @@ func (c *conversation) unlock() {
 	c.hub.reclaim()
 }
 
-func (c *conversation) unlockOnly() {
+// settleLocked derives what depends on the sessions and turns, so that no change can forget to.
+func (c *conversation) settleLocked() {
 	c.offerQuestionLocked()
 	c.timeAbandonLocked()
+	switch parked := c.epoch != "" && c.viewers == 0; {
+	case parked && !c.parked:
+		c.parked = true
+		c.hub.memory.used.Add(conversationCost)
+	case !parked && c.parked:
+		c.parked = false
+		c.hub.memory.used.Add(-conversationCost)
+	}
 	if c.epoch == "" && c.running == nil {
 		c.log.dropBefore(c.log.next)
 		if len(c.sessions)+len(c.leaving) == 0 && !c.busy && !c.forgotten {
@@ -60,11 +71,16 @@ func (c *conversation) unlockOnly() {
 			c.hub.forget(c)
 		}
 	}
+}
 
+// unlockOnly is unlock for those that are reclaiming memory themselves.
+func (c *conversation) unlockOnly() {
+	c.settleLocked()
 	var direct [maxDirectFlushes]*Session
 	few := len(c.unflushed) <= len(direct)
 	for i, s := range c.unflushed {
-		if s.unflushed = false; few {
+		s.unflushed = false
+		if few {
 			direct[i] = s
 		} else {
 			s.socket.FlushLater()
@@ -89,20 +105,25 @@ func (c *conversation) unlockOnly() {
 // publishLocked numbers lines, logs them, and queues them for every full-stream socket.
 func (c *conversation) publishLocked(lines []byte) *chunk {
 	k := c.log.append(lines)
-	if c.viewers > 0 {
-		for _, s := range c.sessions {
-			if s.full {
-				s.pushLocked(entry{chunk: k, lines: k.lines})
-			}
+	c.showLocked(k, k.lines)
+	return k
+}
+
+func (c *conversation) showLocked(k *chunk, lines []byte) {
+	if c.viewers == 0 {
+		return
+	}
+	for _, s := range c.sessions {
+		if s.full {
+			s.pushLocked(entry{chunk: k, lines: lines})
 		}
 	}
-	return k
 }
 
 // emitLocked hands a turn's frames to both its audiences, and empties the batch.
 func (c *conversation) emitLocked(t *turn, out *tty.Batch) {
 	if len(out.Full) > 0 {
-		c.publishLocked(out.Full)
+		c.showLocked(c.log.extend(out.Full))
 	}
 	switch {
 	case len(out.Plain) == 0:
@@ -182,6 +203,5 @@ func (c *conversation) expireLocked(now time.Time) {
 func (c *conversation) endEpochLocked() {
 	if c.epoch != "" && c.viewers == 0 && c.log.size == 0 && !c.busy {
 		c.epoch = ""
-		c.hub.memory.used.Add(-conversationCost)
 	}
 }

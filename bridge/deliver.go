@@ -102,9 +102,7 @@ func (s *Session) probeLocked() {
 func (s *Session) Answered(probe uint64) {
 	c := s.conversation
 	c.mu.Lock()
-	if s.unconfirmed != nil && s.queue.held() == 0 && !s.queue.isClosed() {
-		s.unconfirmed = nil
-	}
+	s.confirmReplyLocked()
 	genuine := probe > 0 && probe <= s.probed
 	inTime := genuine && c.concludeDeliveriesLocked(true, func(d *delivery) bool { return d.probe <= probe })
 	if inTime {
@@ -167,7 +165,8 @@ func (c *conversation) announceLocked(messages []schedule.Message) {
 		}
 		// A reply stays out of a log that has its result, or whoever resumed later would get both.
 		logged := c.epoch != "" && (!w.reply || w.seq < c.log.first())
-		unlogged := &chunk{lines: tty.Message(m.ID, m.Text)}
+		lines := tty.Message(m.ID, m.Text)
+		unlogged := &chunk{lines: lines, room: cap(lines)}
 		publish := logged && w.seq == 0
 		for _, s := range c.sessions {
 			switch {

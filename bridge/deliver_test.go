@@ -115,23 +115,24 @@ func TestAHeldReplyArrivesOnceEitherWay(t *testing.T) {
 	}
 }
 
-func TestAPlainSocketsReplyIsHeldIfItCannotHaveBeenRead(t *testing.T) {
+func TestAReplyIsHeldIfItCannotHaveBeenRead(t *testing.T) {
 	agent, err := demo.Start(demo.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer agent.Close()
 	for name, test := range map[string]struct {
-		written, answeredPing, silent bool
-		held                          int
+		full, written, answeredPing, silent bool
+		held                                int
 	}{
-		"dropped after the write":  {written: true},
-		"dropped before the write": {held: 1},
-		"asleep":                   {written: true, silent: true, held: 1},
-		"asleep only later":        {written: true, answeredPing: true, silent: true},
+		"dropped after the write":   {written: true},
+		"dropped before the write":  {held: 1},
+		"asleep":                    {written: true, silent: true, held: 1},
+		"asleep on the full stream": {full: true, written: true, silent: true, held: 1},
+		"asleep only later":         {written: true, answeredPing: true, silent: true},
 	} {
 		h := newHub(t, agent, 1<<20)
-		c := attach(t, h, Attachment{Conversation: "a"})
+		c := attach(t, h, Attachment{Conversation: "a", Full: test.full})
 		c.say(`{"type":"input","text":"echo hi"}`)
 		h.runners.Wait()
 		if test.written {

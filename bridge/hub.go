@@ -30,7 +30,6 @@ type Config struct {
 	AbandonAfter time.Duration
 	MaxTurns     int
 	MaxBuffer    int64 // all logs and queues together
-	MaxMessage   int64 // only reported to clients; the edge enforces it
 
 	Log     zerolog.Logger
 	Metrics *metrics.Metrics
@@ -52,6 +51,9 @@ type Hub struct {
 	// calls outlives single turns, and ends with Run.
 	calls    context.Context
 	endCalls context.CancelFunc
+	// outsiders ends when a drain has timed out.
+	outsiders      context.Context
+	abortOutsiders context.CancelFunc
 
 	mu            sync.Mutex
 	conversations map[string]*conversation
@@ -69,6 +71,7 @@ func NewHub(config Config) *Hub {
 	}
 	h.memory.limit = config.MaxBuffer
 	h.calls, h.endCalls = context.WithCancel(context.Background())
+	h.outsiders, h.abortOutsiders = context.WithCancel(context.Background())
 	config.Metrics.BufferBytes.From(func() float64 { return float64(h.memory.used.Load()) })
 	config.Metrics.SpoolBytes.From(func() float64 { return float64(config.Spool.Used()) })
 	config.Metrics.OldestTurn.From(h.oldestTurnSeconds)
@@ -106,6 +109,7 @@ func (h *Hub) Drain(ctx context.Context) {
 	if h.Idle(ctx) == nil {
 		return
 	}
+	h.abortOutsiders()
 	var ending []chan struct{}
 	h.each(func(c *conversation) {
 		if c.running != nil {
@@ -198,13 +202,15 @@ func (h *Hub) admit(c *conversation, newRunner bool) *cause {
 }
 
 // Outside makes room for a turn that runs past the hub, through the operator proxy.
-// Until done is called, it counts for the limit on turns, for Idle and for Drain.
-func (h *Hub) Outside() (done func(), err error) {
+// Until done is called it counts for the limit on turns and for Idle, and a drain that times out calls abort.
+func (h *Hub) Outside(abort func()) (done func(), err error) {
 	c := new(conversation)
 	if refused := h.admit(c, true); refused != nil {
 		return nil, errors.New(refused.reply)
 	}
+	stop := context.AfterFunc(h.outsiders, abort)
 	return func() {
+		stop()
 		h.release(c)
 		h.runners.Done()
 	}, nil

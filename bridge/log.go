@@ -13,10 +13,11 @@ const maxLogBytes = 8 << 20
 
 // A frameLog numbers a conversation's frames, and keeps the latest for resuming.
 type frameLog struct {
-	memory *budget
-	chunks []*chunk
-	size   int
-	next   uint64 // the next frame's seq
+	memory  *budget
+	chunks  []*chunk
+	growing *chunk // the last one, if more may be added to it
+	size    int
+	next    uint64 // the next frame's seq
 
 	ends    []logEnd          // oldest first
 	results map[string]*chunk // by input id
@@ -37,9 +38,29 @@ func (l *frameLog) first() uint64 {
 	return l.chunks[0].first
 }
 
+// append logs lines in a chunk of their own.
 func (l *frameLog) append(lines []byte) *chunk {
-	k := newChunk(tty.StampedSize(lines, l.next))
-	k.first = l.next
+	return l.appendWithRoom(lines, tty.StampedSize(lines, l.next))
+}
+
+// extend logs lines of a running turn, and returns them as stamped. Tokens that
+// come one by one share chunks, so that a long log is few pieces to replay.
+func (l *frameLog) extend(lines []byte) (*chunk, []byte) {
+	const largestShared = 64 << 10
+	size, k := tty.StampedSize(lines, l.next), l.growing
+	if k == nil || len(k.lines)+size > k.room {
+		k = l.appendWithRoom(lines, max(size, min(l.size/8, largestShared)))
+		l.growing = k
+		return k, k.lines
+	}
+	had := len(k.lines)
+	k.lines, l.next = tty.Stamp(k.lines, lines, l.next)
+	return k, k.lines[had:]
+}
+
+func (l *frameLog) appendWithRoom(lines []byte, room int) *chunk {
+	k := newChunk(room)
+	k.first, l.growing = l.next, nil
 	k.lines, l.next = tty.Stamp(k.lines, lines, k.first)
 	for l.size+k.cost() > maxLogBytes && len(l.chunks) > 0 {
 		l.dropOldest()
@@ -75,7 +96,7 @@ func (l *frameLog) dropOldest() {
 		l.memory.used.Add(-endCost)
 	}
 	if len(l.chunks) == 0 {
-		l.chunks, l.ends, l.results = nil, nil, nil
+		l.chunks, l.growing, l.ends, l.results = nil, nil, nil, nil
 	}
 }
 

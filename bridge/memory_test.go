@@ -163,3 +163,39 @@ func TestAFullSpoolDisplacesOnlyStalledUploads(t *testing.T) {
 		}
 	})
 }
+
+func TestACrowdCanJoinALongTurnOfSingleTokens(t *testing.T) {
+	h := newHub(t, nil, 16<<20)
+	viewers := []*client{attach(t, h, Attachment{Conversation: "a", Full: true})}
+	const tokens = 20_000
+	for range tokens {
+		c := h.lock("a")
+		c.showLocked(c.log.extend(tty.Message("m", "token")))
+		c.unlock()
+	}
+	for range 500 {
+		viewers = append(viewers, attach(t, h, Attachment{Conversation: "a", Full: true, Resume: true}))
+	}
+	for _, c := range []*client{viewers[0], viewers[500]} {
+		if frames := c.read(); len(frames) != 1+tokens || frames[tokens].Seq != tokens {
+			t.Errorf("a viewer got %d frames", len(frames))
+		}
+	}
+	publish(h, "a", 1) // ends it
+	for _, c := range viewers {
+		c.leave()
+	}
+	requireEmpty(t, h)
+}
+
+func TestIdleViewersUseNoBudget(t *testing.T) {
+	h := newHub(t, nil, 1<<20)
+	for i := range 2000 {
+		c := attach(t, h, Attachment{Conversation: fmt.Sprint(i), Full: true})
+		defer c.leave()
+		c.read()
+	}
+	if used := h.memory.used.Load(); used != 0 {
+		t.Errorf("%d bytes in use", used)
+	}
+}

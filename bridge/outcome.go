@@ -48,7 +48,7 @@ func conclude(t *turn, err error) (_ *tty.Ending, causeName string) {
 	if refusal, ok := errors.AsType[*operator.StatusError](err); ok {
 		causeName = "refused_" + strconv.Itoa(refusal.Status)
 	} else if errors.Is(err, operator.ErrUnreachable) {
-		causeName = "unreachable"
+		causeName, err = "unreachable", operator.ErrUnreachable // the details, paths among them, are for /readyz
 	} else if errors.Is(err, operator.ErrNotJSON) || errors.Is(err, operator.ErrLineTooLong) {
 		causeName = "bad_line"
 	}

@@ -44,7 +44,8 @@ func (c *conversation) followQuestionLocked(t *turn) {
 	if t.question != nil && t.question.call == call {
 		return
 	}
-	if c.closeQuestionLocked(t); call == 0 || t.translator.Ending != nil {
+	c.closeQuestionLocked(t)
+	if call == 0 || t.translator.Ending != nil {
 		return
 	}
 	q := &question{call: call}

@@ -46,6 +46,12 @@ func (q *queue) push(e entry) bool {
 		q.dropped = true
 		return q.closed
 	}
+	if n := len(q.entries); e.chunk != nil && n > q.head && q.entries[n-1].chunk == e.chunk { // it has grown
+		last := &q.entries[n-1]
+		last.lines = last.lines[:len(last.lines)+len(e.lines)]
+		q.countLocked(last, len(e.lines))
+		return true
+	}
 	if e.chunk != nil {
 		e.chunk.hold(q.memory)
 	}
@@ -60,30 +66,40 @@ func (q *queue) push(e entry) bool {
 	return true
 }
 
-// take appends queued frames to dst until it is full. A large frame takes several calls.
+// take appends queued frames to dst until it is full. It stops between frames
+// if it can, where pings and pongs may go. A large frame takes several calls.
 func (q *queue) take(dst []byte, framing *Framing) (_ []byte, more, midFrame bool) {
 	const headerRoom = 16
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.head < len(q.entries) && len(dst)+headerRoom < cap(dst) {
+	start := len(dst)
+	for full := false; q.head < len(q.entries) && !full; {
 		e := &q.entries[q.head]
 		if e.chunk == nil {
+			if len(dst)+headerRoom > cap(dst) {
+				break
+			}
 			dst = framing.Probe(dst, e.probe)
 		}
 		before := len(e.lines)
-		for len(e.lines) > 0 && len(dst)+headerRoom < cap(dst) {
+		for len(e.lines) > 0 {
 			if q.unsent == 0 {
-				q.unsent = bytes.IndexByte(e.lines, '\n')
-				dst = framing.Header(dst, q.unsent)
+				size := bytes.IndexByte(e.lines, '\n')
+				if full = len(dst) > start && len(dst)+headerRoom+size > cap(dst); full {
+					break
+				}
+				q.unsent, dst = size, framing.Header(dst, size)
 			}
 			n := min(q.unsent, cap(dst)-len(dst))
-			dst = append(dst, e.lines[:n]...)
-			if q.unsent -= n; q.unsent == 0 {
-				n++ // the newline
+			dst, e.lines = append(dst, e.lines[:n]...), e.lines[n:]
+			q.unsent -= n
+			if full = q.unsent > 0; full {
+				break
 			}
-			e.lines = e.lines[n:]
+			e.lines = e.lines[len("\n"):]
 		}
-		if q.countLocked(e, len(e.lines)-before); len(e.lines) == 0 {
+		q.countLocked(e, len(e.lines)-before)
+		if len(e.lines) == 0 {
 			q.dropLocked(e)
 			q.head++
 		}
@@ -144,6 +160,13 @@ func (q *queue) held() int {
 		return q.stalled + max(q.size, q.entries[q.head].chunk.cost())
 	}
 	return q.stalled + q.size
+}
+
+// allTaken reports whether the socket has taken every frame that it was given.
+func (q *queue) allTaken() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.size == 0 && !q.dropped
 }
 
 func (q *queue) isClosed() bool {

@@ -36,7 +36,8 @@ func (c *conversation) run(t *turn) {
 	}
 
 	// Frames about a question belong before the result.
-	if c.closeQuestionLocked(t); t.question != nil {
+	c.closeQuestionLocked(t)
+	if t.question != nil {
 		c.unlock()
 		t.asking.Wait()
 		c.mu.Lock()

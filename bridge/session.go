@@ -26,7 +26,8 @@ type Attachment struct {
 	Subject      string
 	Expires      time.Time
 	Full         bool
-	Watch        bool // read-only; it sees the full stream
+	Watch        bool  // read-only; it sees the full stream
+	MaxMessage   int64 // only reported to the client; the edge enforces it
 
 	Resume bool
 	Epoch  string
@@ -50,7 +51,7 @@ type Session struct {
 	turn        *turn  // the one whose result it awaits
 	shown       string // the last question that a plain socket was shown
 	probed      uint64 // the last probe that it was sent
-	unconfirmed *reply // a plain socket's last, until the client is heard from again
+	unconfirmed *reply // the last that it was sent, until the client is heard from again
 	unflushed   bool
 }
 
@@ -72,11 +73,12 @@ func (h *Hub) Attach(socket Socket, a Attachment, bind func(*Session)) {
 	}
 	if s.full {
 		c.viewers++
-		hello.FullHello = s.describeLocked()
+		hello.FullHello = s.describeLocked(a.MaxMessage)
 	}
 	s.sendLocked(hello.Line())
 	if s.full {
 		s.replayLocked(a)
+		s.resumeReplyLocked()
 	}
 	if !s.watch {
 		c.attached++
@@ -93,16 +95,15 @@ var features = []struct{ name, capability string }{
 	{"images", "attachments"}, {"files", "attachments"}, {"steer", "liveInput"}, {"ask", "askUser"}, {"reply_files", "replyAttachments"},
 }
 
-func (s *Session) describeLocked() *tty.FullHello {
+func (s *Session) describeLocked(maxMessage int64) *tty.FullHello {
 	c := s.conversation
 	if c.epoch == "" {
 		c.epoch = rand.Text()
-		c.hub.memory.used.Add(conversationCost)
 	}
 	hello := &tty.FullHello{
 		Epoch: c.epoch, Seq: c.log.next - 1, Running: c.running != nil, Scope: "chat",
 		Limits: tty.Limits{
-			MessageBytes: c.hub.config.MaxMessage, Images: tty.MaxImages, ImageBytes: tty.MaxImageBytes,
+			MessageBytes: maxMessage, Images: tty.MaxImages, ImageBytes: tty.MaxImageBytes,
 			Files: tty.MaxFiles, FileBytes: tty.MaxFileBytes, SteerChars: tty.MaxSteerChars, WaitingTurns: maxWaiting,
 		},
 	}
@@ -131,12 +132,14 @@ func models(info *operator.Info) []string {
 // replayLocked queues the logged frames that the socket asked for, or else the running turn's.
 func (s *Session) replayLocked(a Attachment) {
 	c := s.conversation
-	want, known := c.finishedBeforeLocked(), true
-	if a.Resume {
-		s.resumed = a.Epoch == c.epoch && a.After < c.log.next
-		if want, known = 1, s.resumed || a.Epoch == "" && a.After == 0; s.resumed {
-			want = a.After + 1
-		}
+	want, known := uint64(1), true
+	switch {
+	case !a.Resume:
+		want = c.finishedBeforeLocked()
+	case a.Epoch == c.epoch && a.After < c.log.next:
+		want, s.resumed = a.After+1, true
+	default: // all that is kept, which is what after=0 alone asks for
+		known = a.Epoch == "" && a.After == 0
 	}
 	s.firstSeq = max(want, c.log.first())
 	if !known || s.firstSeq > want {
@@ -176,19 +179,16 @@ func (s *Session) Detach() {
 func (s *Session) Discard() { s.queue.close() }
 
 // Release frees the queue of a detached session, once its socket has stopped writing.
-// If the client had fallen silent, or frames were left unsent, its last reply is held.
-func (s *Session) Release(silent bool) {
+// If what was written may be lost, or frames were left unsent, its last reply is held.
+func (s *Session) Release(lost bool) {
 	unsent := s.queue.abort()
 	c := s.conversation
 	c.mu.Lock()
 	i := slices.Index(c.leaving, s)
 	c.leaving = slices.Delete(c.leaving, i, i+1)
-	var lost *reply
-	if s.unconfirmed != nil && (silent || unsent) {
-		lost = c.nameReplyLocked(s.unconfirmed)
-	}
+	unreceived := s.leaveReplyLocked(lost || unsent)
 	c.unlock()
-	c.hold(lost)
+	c.hold(unreceived)
 }
 
 // Stalled reports how many bytes the socket has taken and cannot write yet, so that they count as buffered.

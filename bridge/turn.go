@@ -14,6 +14,9 @@ import (
 
 const (
 	maxWaiting = 8
+	// An input is echoed for viewers to read. A pasted file need not fill the log, or memory while it waits.
+	maxEchoBytes        = 256 << 10
+	maxWaitingEchoBytes = 8 << 10
 
 	// A cancelled turn has 2 s to end. The agent gets most of that to end it itself.
 	cancelGrace   = 1500 * time.Millisecond
@@ -23,7 +26,7 @@ const (
 // A turn is one accepted input, from then until its result.
 type turn struct {
 	id, subject string
-	opening     []byte // its input frame
+	opening     tty.Opening
 	body        *Spooled
 	prompt      *prompt       // nil for a client's turn
 	requeued    bool          // it began as steering
@@ -47,7 +50,8 @@ type turn struct {
 
 	question  *question
 	answering *answering
-	steering  int
+	steering  int // unsettled
+	lastSteer *steering
 
 	asking sync.WaitGroup // calls that its result waits for
 	calls  sync.WaitGroup // calls that the next turn waits for, lest they hit it
@@ -63,9 +67,10 @@ func (h *Hub) newTurn(id, subject string, p *prompt, request *operator.Request) 
 	}
 	t := &turn{
 		id: id, subject: subject, prompt: p, done: make(chan struct{}),
-		opening: tty.Opening(id, request.Text, len(request.Attachments), source),
+		opening: tty.Opening{ID: id, Text: request.Text, Attachments: len(request.Attachments), Source: source},
 		body:    h.config.Spool.New(),
 	}
+	t.opening.Cut(maxEchoBytes)
 	if err := cmp.Or(request.Encode(t.body), t.body.Complete()); err != nil {
 		t.body.Close()
 		return nil, err
@@ -91,6 +96,7 @@ func (c *conversation) enqueueLocked(t *turn) *cause {
 			c.hub.config.Metrics.Refusals[refused.limit].Inc()
 		}
 	case c.busy:
+		t.opening.Cut(maxWaitingEchoBytes)
 		c.waiting = append(c.waiting, t)
 	default:
 		c.busy = true
@@ -103,8 +109,8 @@ func (c *conversation) enqueueLocked(t *turn) *cause {
 func (c *conversation) beginLocked(t *turn) {
 	c.running, t.began, t.accepted = t, time.Now(), make(chan struct{})
 	t.live, t.hangUp = context.WithCancel(context.Background())
-	t.firstSeq = c.publishLocked(t.opening).first
-	t.opening = nil
+	t.firstSeq = c.publishLocked(t.opening.Line()).first
+	t.opening = tty.Opening{}
 	c.hub.began(c, t.began)
 	c.hub.config.Metrics.RunningTurns.Inc()
 }
@@ -117,7 +123,8 @@ func (c *conversation) runTurns(t *turn) {
 		t.calls.Wait()
 
 		c.mu.Lock()
-		if t = nil; len(c.waiting) > 0 {
+		t = nil
+		if len(c.waiting) > 0 {
 			t = c.waiting[0]
 			c.waiting = slices.Delete(c.waiting, 0, 1)
 			c.beginLocked(t)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/ttygate/ttygate/auth"
@@ -23,6 +24,16 @@ func (g *Gateway) serveIdle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	writeStatus(w, "idle")
+}
+
+// serveCA is the way to the local CA's certificate in an image with no shell.
+func (g *Gateway) serveCA(w http.ResponseWriter, r *http.Request) {
+	if g.config.CAFile == "" {
+		fail(w, http.StatusNotFound, errors.New("this gateway's certificate is not from its local CA"))
+		return
+	}
+	w.Header().Set("Content-Type", "application/x-pem-file")
+	http.ServeFile(w, r, g.config.CAFile)
 }
 
 // serveDrain starts a drain, which goes on if the caller hangs up, and answers when it is over.

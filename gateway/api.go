@@ -92,11 +92,14 @@ func (g *Gateway) download(w http.ResponseWriter, r *http.Request, _ *auth.Grant
 	}
 	file, err := g.config.Agent.Artifact(r.Context(), r.PathValue("conversation"), artifact)
 	if err != nil {
-		status := http.StatusBadGateway
-		if refusal, ok := errors.AsType[*operator.StatusError](err); ok && refusal.Status == http.StatusNotFound {
-			status = http.StatusNotFound
+		switch refusal, refused := errors.AsType[*operator.StatusError](err); {
+		case !refused:
+			fail(w, http.StatusBadGateway, operator.ErrUnreachable)
+		case refusal.Status == http.StatusNotFound:
+			fail(w, http.StatusNotFound, err)
+		default:
+			fail(w, http.StatusBadGateway, err)
 		}
-		fail(w, status, err)
 		return
 	}
 	defer file.Body.Close()
@@ -106,7 +109,6 @@ func (g *Gateway) download(w http.ResponseWriter, r *http.Request, _ *auth.Grant
 	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": cmp.Or(disposition["filename"], artifact)}))
 	header.Set("Content-Type", cmp.Or(file.Header.Get("Content-Type"), "application/octet-stream"))
 	header["Content-Length"] = file.Header["Content-Length"]
-	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
 	keepPrivate(header)
 	if _, err := io.Copy(w, file.Body); err != nil {
 		panic(http.ErrAbortHandler) // half a file must not look whole

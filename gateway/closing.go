@@ -25,7 +25,7 @@ var (
 	closeBinary   = &closing{"protocol", ws.StatusUnsupportedData, "only text messages are accepted", false}
 	closeBadUTF8  = &closing{"protocol", ws.StatusInvalidFramePayloadData, "text is not UTF-8", false}
 	closeTooLarge = &closing{"too_large", ws.StatusMessageTooBig, "message over the size limit (TTY_MAX_MESSAGE)", false}
-	closeDragging = &closing{"too_large", 4400, "message took over 5 minutes to arrive", false}
+	closeDragging = &closing{"slow", 4400, "message took over 5 minutes to arrive", false}
 	closeExpired  = &closing{"expired", 4401, "credential expired or withdrawn", true}
 	closeSlow     = &closing{"slow", 4408, "too slow: the queue overflowed", true}
 )

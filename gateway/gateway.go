@@ -16,6 +16,7 @@ import (
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge"
@@ -37,6 +38,7 @@ const (
 type Config struct {
 	TLS      *tls.Config  // nil serves plain HTTP
 	TLSReady func() error // says why there is no certificate yet; may be nil
+	CAFile   string       // the local CA's certificate, if that is in use
 
 	Path    string
 	Origins []string // none means any
@@ -62,6 +64,8 @@ type Gateway struct {
 	config  Config
 	sockets registry
 	flusher flusher
+	// A read that waits keeps its buffer, so only some sockets may read with a large one.
+	largeReads *semaphore.Weighted
 
 	drainOnce sync.Once
 	draining  chan struct{} // closed when a drain is asked for
@@ -71,6 +75,7 @@ type Gateway struct {
 // New returns a gateway that is ready to Serve.
 func New(config Config) *Gateway {
 	g := &Gateway{config: config, draining: make(chan struct{}), drained: make(chan struct{})}
+	g.largeReads = semaphore.NewWeighted(128)
 	g.sockets.open = make(map[*socket]struct{})
 	g.flusher.wake.L = &g.flusher.mu
 	config.Metrics.Ready.From(func() float64 {

@@ -78,7 +78,9 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 	_ = json.MarshalEncode(jsontext.NewEncoder(w, jsontext.AllowInvalidUTF8(true)), value, json.Deterministic(true))
 }
 
+// keepPrivate stops caches from keeping an answer, and browsers from running it: much of it is the agent's.
 func keepPrivate(header http.Header) {
+	header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
 	header.Set("Cache-Control", "no-store")
 	header.Set("X-Content-Type-Options", "nosniff")
 }

@@ -81,7 +81,8 @@ func (l *lobby) enter(w *wire) {
 
 // returnToLobby makes a credential count for one request, or one ticket could hold any number of idle connections.
 func returnToLobby(conn net.Conn, state http.ConnState) {
-	if w := wireBelow(conn); state == http.StateIdle && w.left.Load() {
+	if w := wireBelow(conn); state == http.StateIdle {
+		w.lobby.leave(w)
 		w.lobby.enter(w)
 	}
 }

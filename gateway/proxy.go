@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -74,7 +75,7 @@ func (g *Gateway) proxyRoutes() (routes []route) {
 		serve := func(w http.ResponseWriter, r *http.Request, _ *auth.Grant) {
 			switch {
 			case !speltAs(proxyBase+path, r.URL):
-				fail(w, http.StatusNotFound, errors.New("no such route"))
+				fail(w, http.StatusNotFound, errNoRoute)
 			case method == http.MethodPost && isOurs(r.PathValue("id")):
 				g.forbid(w, errOurConversation)
 			case path == "/v1/turns":
@@ -106,7 +107,7 @@ func isOurs(agentID string) bool {
 
 // proxyTurn reads a turn's body whole, as the fields that are refused can come last.
 func (g *Gateway) proxyTurn(w http.ResponseWriter, r *http.Request, proxy http.Handler) {
-	done, err := g.config.Hub.Outside()
+	done, err := g.config.Hub.Outside(func() { wireOf(r).Close() }) // as if the caller had hung up
 	if err != nil {
 		fail(w, http.StatusServiceUnavailable, err)
 		return
@@ -117,7 +118,8 @@ func (g *Gateway) proxyTurn(w http.ResponseWriter, r *http.Request, proxy http.H
 	_ = wireOf(r).tcp.SetKeepAlive(true)
 
 	body := g.config.Spool.New()
-	defer body.Close()
+	free := sync.OnceFunc(body.Close)
+	defer free()
 	if _, err := io.Copy(body, http.MaxBytesReader(w, r.Body, maxTurnBytes)); errors.Is(err, bridge.ErrSpool) {
 		fail(w, http.StatusServiceUnavailable, err)
 		return
@@ -141,10 +143,26 @@ func (g *Gateway) proxyTurn(w http.ResponseWriter, r *http.Request, proxy http.H
 		g.forbid(w, errOurConversation)
 	default:
 		checked, content := *r, body.Reader()
-		checked.Body, checked.ContentLength, checked.TransferEncoding = io.NopCloser(content), content.Size(), nil
+		checked.Body, checked.ContentLength, checked.TransferEncoding = &sentOnce{content, free}, content.Size(), nil
 		proxy.ServeHTTP(w, &checked)
 	}
 }
+
+// A sentOnce body frees its room in the spool when it has been read, not when the turn ends.
+type sentOnce struct {
+	content io.Reader
+	free    func()
+}
+
+func (b *sentOnce) Read(p []byte) (int, error) {
+	n, err := b.content.Read(p)
+	if err != nil {
+		b.free()
+	}
+	return n, err
+}
+
+func (b *sentOnce) Close() error { return nil }
 
 // rewriteForAgent passes only what the agent reads. So no credential reaches
 // it, and no encoding or charset makes it see another body than we checked.
@@ -164,7 +182,6 @@ func rewriteForAgent(p *httputil.ProxyRequest) {
 }
 
 func filterResponse(response *http.Response) error {
-	response.Header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
 	keepPrivate(response.Header)
 	if response.StatusCode != http.StatusOK || !strings.HasSuffix(response.Request.URL.EscapedPath(), "/v1/info") {
 		return nil

@@ -70,7 +70,7 @@ func closingFor(err error) *closing {
 func (s *socket) readControl(header ws.Header, frame io.Reader) error {
 	payload := make([]byte, header.Length) // at most 125 bytes, or the header was refused
 	if _, err := io.ReadFull(frame, payload); err != nil {
-		return err
+		return closeDropped // not io.EOF, which would end the message around it
 	}
 	switch {
 	case header.OpCode == ws.OpPing:
@@ -133,14 +133,15 @@ func (s *socket) receive(message *bridge.Spooled) (refused, err error) {
 		}
 		return n, err
 	}
-	// It waits with a small buffer, and borrows a large one only when more has evidently arrived.
-	small := make([]byte, 256)
+	// It waits with a small buffer, and borrows a large one when more seems to have arrived.
+	small := make([]byte, 512)
 	for err == nil {
 		var n int
-		if n, err = keep(small); n == len(small) && err == nil {
+		if n, err = keep(small); n == len(small) && err == nil && s.gateway.largeReads.TryAcquire(1) {
 			large := writeBuffers.Get().(*writeBuffer)
 			_, err = keep(large[:])
 			writeBuffers.Put(large)
+			s.gateway.largeReads.Release(1)
 		}
 	}
 	if err == io.EOF { //nolint:errorlint // Only the bare value ends a message.

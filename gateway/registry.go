@@ -60,7 +60,8 @@ func (g *Gateway) leave(s *socket) {
 func (r *registry) enter(s *socket) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.open[s] = struct{}{}; r.closing {
+	r.open[s] = struct{}{}
+	if r.closing {
 		s.close(closeShutdown)
 	}
 }
@@ -86,7 +87,7 @@ func (r *registry) closeAll() {
 	for _, s := range r.appendAll(nil) {
 		s.close(closeShutdown)
 	}
-	cutOff := time.AfterFunc(stopTimeout, func() {
+	cutOff := time.AfterFunc(lingerFor+time.Second, func() {
 		for _, s := range r.appendAll(nil) {
 			s.wire.Close()
 		}
@@ -115,7 +116,9 @@ func (g *Gateway) patrol(ctx context.Context) {
 }
 
 func (s *socket) inspect(now time.Time) {
-	if s.age, s.quiet = s.age+1, s.quiet+1; s.heard.Swap(false) {
+	s.age++
+	s.quiet++
+	if s.heard.Swap(false) {
 		s.quiet = 0
 	}
 	spent := s.inMessage.Load()

@@ -67,13 +67,14 @@ func (g *Gateway) adminRoutes() []route {
 		public("/healthz", serveHealth),
 		public("/readyz", g.serveReady),
 		public("/idle", g.serveIdle),
+		public("/ca.pem", g.serveCA),
 	)
 }
 
 func (g *Gateway) handler(routes []route) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		fail(w, http.StatusNotFound, errors.New("no such route"))
+		fail(w, http.StatusNotFound, errNoRoute)
 	})
 	byPath := make(map[string][]route)
 	for _, rt := range routes {
@@ -118,7 +119,7 @@ func (g *Gateway) dispatch(w http.ResponseWriter, r *http.Request, choices []rou
 			choices[i].serve(w, r, grant)
 		}
 	case choices[0].needs == auth.Operate: // the proxy is a list of methods and routes, and the rest does not exist
-		fail(w, http.StatusNotFound, errors.New("no such route"))
+		fail(w, http.StatusNotFound, errNoRoute)
 	default:
 		for _, rt := range choices {
 			w.Header().Add("Allow", rt.method)
@@ -136,7 +137,10 @@ func (g *Gateway) allows(origin, host string) bool {
 	return err == nil && strings.EqualFold(own.Host, host) && (own.Scheme == "https" || g.config.TLS == nil)
 }
 
-var errOtherConversation = errors.New("this credential is for another conversation")
+var (
+	errNoRoute           = errors.New("no such route")
+	errOtherConversation = errors.New("this credential is for another conversation")
+)
 
 // authorize returns the caller's grant for a route, or answers the request and returns nil.
 func (g *Gateway) authorize(w http.ResponseWriter, r *http.Request, rt route) *auth.Grant {

@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"bufio"
 	"crypto/ed25519"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -67,6 +70,7 @@ var access = map[string]string{
 	"admin GET /metrics": anyone,
 	"admin GET /healthz": anyone,
 	"admin GET /readyz":  anyone,
+	"admin GET /ca.pem":  anyone,
 	"admin GET /idle":    anyone,
 }
 
@@ -170,7 +174,7 @@ func TestTheAdminListenerTakesWritesOnlyFromLoopback(t *testing.T) {
 		request.Header.Set("Authorization", "Bearer "+token)
 		request.Header.Set("X-Forwarded-For", "127.0.0.1")
 		admin.ServeHTTP(response, request)
-		if open := access["admin "+rt.method+" "+rt.path] == anyone; open != (response.Code == http.StatusOK) || !open && response.Code != http.StatusForbidden {
+		if open := access["admin "+rt.method+" "+rt.path] == anyone; open == (response.Code == http.StatusForbidden) {
 			t.Errorf("%s %s from %s: %d", rt.method, rt.path, request.RemoteAddr, response.Code)
 		}
 	}
@@ -206,5 +210,34 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		if got.Status != test.status || !strings.Contains(got.Text("error"), test.cause) {
 			t.Errorf("%.60s: %s, want %d %s", test.request, got, test.status, test.cause)
 		}
+	}
+}
+
+func TestAKeptAliveConnectionIsWeighedOneRequestAtATime(t *testing.T) {
+	g := startGateway(t, demo.Options{}, auth.Config{})
+	conn := must(net.Dial("tcp", g.admin))
+	defer conn.Close()
+	in := bufio.NewReader(conn)
+	const padding = 16 << 10
+	for i := range 2 * maxExcessBytes / padding {
+		fmt.Fprintf(conn, "HEAD /healthz HTTP/1.1\r\nHost: a\r\nCookie: %s\r\n\r\n", strings.Repeat("a", padding))
+		if _, err := http.ReadResponse(in, &http.Request{Method: http.MethodHead}); err != nil {
+			t.Fatalf("request %d: %v", i, err)
+		}
+	}
+}
+
+func TestAProxiedTurnFreesItsBodyAndEndsWithADrain(t *testing.T) {
+	g := startGateway(t, demo.Options{}, auth.Config{})
+	body := `{"conversationId":"own","text":"slow` + strings.Repeat(" ", 1<<20) + `"}`
+	request := must(http.NewRequest(http.MethodPost, "https://"+g.main+"/gui/v1/turns", strings.NewReader(body)))
+	request.Header.Set("Authorization", "Bearer "+operatorToken)
+	response := must(g.client.Do(request))
+	defer response.Body.Close()
+	harness.Eventually(t, "the spool is empty", func() bool { return g.config.Spool.Used() == 0 })
+
+	harness.Request(t, g.client, http.MethodPost, "http://"+g.admin+"/drain", token, nil)
+	if stream, err := io.ReadAll(response.Body); response.StatusCode != http.StatusOK || err == nil {
+		t.Errorf("%s, and the stream was not cut: %.100s", response.Status, stream)
 	}
 }

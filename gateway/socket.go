@@ -52,13 +52,16 @@ func (s *socket) serve() {
 	if why.discards {
 		s.session.Discard()
 	}
+	// Did the client get what was written? If it ended the socket, its last packet has acknowledged all that it got.
+	lost := s.wire.unacknowledged()
 	if why.code != 0 {
-		s.sayGoodbye(why)
+		answered := s.sayGoodbye(why)
+		lost = lost && (why.label == "client" || !answered && s.wire.unacknowledged())
 	}
 	s.wire.Close()
 	s.stopWriting()
 	s.stalled.Wait()
-	s.session.Release(why == closeSilent)
+	s.session.Release(lost || why == closeSilent)
 	s.gateway.config.Metrics.Closes[why.label].Inc()
 }
 
@@ -80,26 +83,28 @@ func (s *socket) Shed(atOnce bool) {
 	}
 }
 
-// sayGoodbye sends what is queued and the close frame, and gives the client a moment to hang up.
-func (s *socket) sayGoodbye(why *closing) {
+// sayGoodbye sends what is queued and the close frame, and gives the client a moment to answer.
+func (s *socket) sayGoodbye(why *closing) (answered bool) {
 	said := make(chan struct{})
 	s.mu.Lock()
 	s.goodbye = said
 	over := s.over
 	s.mu.Unlock()
 	if over {
-		return
+		return false
 	}
 	giveUp := time.AfterFunc(sayGoodbyeWithin, func() { s.wire.Close() })
 	defer giveUp.Stop()
 	s.Flush()
 	<-said
 
-	if why.label != "client" {
-		_ = s.wire.tcp.CloseWrite()
-		_ = s.wire.SetReadDeadline(time.Now().Add(lingerFor))
-		_, _ = io.Copy(io.Discard, s.wire.Conn)
+	if why.label == "client" {
+		return true
 	}
+	_ = s.wire.tcp.CloseWrite()
+	_ = s.wire.SetReadDeadline(time.Now().Add(lingerFor))
+	n, _ := io.Copy(io.Discard, s.wire.Conn)
+	return n > 0
 }
 
 // endTLS queues the alert that tells the client that nothing was cut off.

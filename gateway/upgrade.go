@@ -45,15 +45,16 @@ func (g *Gateway) openSocket(w http.ResponseWriter, r *http.Request, grant *auth
 		return
 	}
 
+	attachment.MaxMessage = g.config.MaxMessage
+	if attachment.Watch {
+		attachment.MaxMessage = min(g.config.MaxMessage, maxHeaderBytes) // it may send nothing but a credential
+	}
 	s := &socket{gateway: g, wire: wireOf(r), conversation: attachment.Conversation}
 	s.grant.Store(grant)
-	if err := s.upgrade(w, r); err != nil {
+	if err := s.upgrade(w, r, attachment.MaxMessage); err != nil {
 		s.wire.Close()
 		g.leave(s)
 		return
-	}
-	if attachment.Watch {
-		s.in.MaxMessageSize = min(s.in.MaxMessageSize, maxHeaderBytes) // it may send nothing but a credential
 	}
 	g.config.Hub.Attach(s, attachment, func(session *bridge.Session) { s.session = session })
 	g.sockets.enter(s)
@@ -64,7 +65,7 @@ func (g *Gateway) openSocket(w http.ResponseWriter, r *http.Request, grant *auth
 	}()
 }
 
-func (s *socket) upgrade(w http.ResponseWriter, r *http.Request) error {
+func (s *socket) upgrade(w http.ResponseWriter, r *http.Request, maxMessage int64) error {
 	// The upgrader would cut a token at its first separator, and echo the stump.
 	var upgrader ws.HTTPUpgrader
 	if _, subprotocol := auth.FromRequest(r); subprotocol != "" {
@@ -83,7 +84,7 @@ func (s *socket) upgrade(w http.ResponseWriter, r *http.Request) error {
 		Source:         &hearing{socket: s, early: append([]byte(nil), early...)},
 		State:          ws.StateServerSide,
 		CheckUTF8:      true,
-		MaxMessageSize: s.gateway.config.MaxMessage,
+		MaxMessageSize: maxMessage,
 		OnIntermediate: s.readControl,
 	}
 	return nil

@@ -288,3 +288,37 @@ func FuzzSocketBytes(f *testing.F) {
 		}
 	})
 }
+
+func TestAMessageThatIsCutOffDoesNotRun(t *testing.T) {
+	g := startGateway(t, demo.Options{Script: func(*demo.Turn) bool {
+		t.Error("the turn ran")
+		return false
+	}}, auth.Config{})
+	s := g.dialRaw(t, "", bearer, slices.Concat(frame(text, `{"type":"input","text":"hi"}`), frame(fin|ping, "cut")[:6]))
+	if err := s.Conn.(*tls.Conn).CloseWrite(); err != nil {
+		t.Fatal(err)
+	}
+	if rest, _ := io.ReadAll(s.in); bytes.Contains(rest, []byte("step")) || g.config.Hub.Idle(t.Context()) != nil {
+		t.Errorf("the socket got %q", rest)
+	}
+}
+
+func TestRequeuedSteeringKeepsItsOrder(t *testing.T) {
+	g := startGateway(t, demo.Options{Script: func(turn *demo.Turn) bool {
+		for turn.Text == "0" && turn.Steered() < 4 && turn.Sleep(time.Millisecond) {
+			continue
+		}
+		turn.Finish(turn.Text)
+		return true
+	}}, auth.Config{})
+	s := g.open(t, "stream=full")
+	s.Send(harness.Input("0"))
+	for i := range 4 {
+		s.Send(harness.Object{"type": "steer", "text": fmt.Sprint(i + 1)})
+	}
+	for i := range 5 {
+		if reply := s.Until("result").Last().Reply; reply != fmt.Sprint(i) {
+			t.Errorf("turn %d was %s", i, reply)
+		}
+	}
+}

@@ -17,15 +17,14 @@ import (
 
 const (
 	// What one round of a socket's writer takes from its queue: two TLS records.
-	writeBytes = 32 << 10
+	writeBytes = len(writeBuffer{}) - 512 // the rest is for what TLS adds
 	// An HTTP caller that takes nothing for this long has gone.
 	stallTimeout = 30 * time.Second
 )
 
-// The spare room is for what TLS adds.
-var writeBuffers = sync.Pool{New: func() any { return new([writeBytes + 512]byte) }}
+type writeBuffer = [32 << 10]byte
 
-type writeBuffer = [writeBytes + 512]byte
+var writeBuffers = sync.Pool{New: func() any { return new(writeBuffer) }}
 
 // A wire is the TCP connection below TLS.
 //
@@ -131,4 +130,10 @@ func (w *wire) send() (rest []byte, err error) {
 		return nil, err
 	}
 	return append([]byte(nil), collected[n:]...), nil
+}
+
+// unacknowledged reports whether the client's host has yet to acknowledge some of what was written.
+func (w *wire) unacknowledged() (some bool) {
+	_ = w.raw.Control(func(fd uintptr) { some = nonblock.Unacknowledged(fd) }) // fails only once closed
+	return some
 }

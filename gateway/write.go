@@ -139,6 +139,7 @@ func (s *socket) waitForClient(rest []byte, last bool) {
 		s.session.Stalled(len(rest))
 		_, err := s.wire.Conn.Write(rest)
 		s.session.Stalled(0)
+		s.heard.Store(true) // it reads, though a ping may be far behind in what it has yet to read
 		if !s.wrote(err, last) {
 			s.write()
 		}

@@ -5,6 +5,8 @@ package nonblock
 import (
 	"syscall"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // The socket calls also skip the file layer's locks and permission checks.
@@ -33,4 +35,10 @@ func acknowledge(fd uintptr, delayNext bool) {
 	if set(1); delayNext {
 		set(0)
 	}
+}
+
+// Unacknowledged reports whether the peer has yet to acknowledge some of what was written.
+func Unacknowledged(fd uintptr) bool {
+	bytes, err := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ)
+	return err == nil && bytes > 0
 }

@@ -9,3 +9,6 @@ func read(fd uintptr, p []byte) (int, error) { return syscall.Read(int(fd), p) }
 func write(fd uintptr, p []byte) (int, error) { return syscall.Write(int(fd), p) }
 
 func acknowledge(uintptr, bool) {}
+
+// Unacknowledged is known only on Linux.
+func Unacknowledged(uintptr) bool { return false }

@@ -48,6 +48,7 @@ type Client struct {
 	idle      streamPool
 
 	address atomic.Pointer[address]
+	label   atomic.Value // the last manifest's, which outlasts its address
 	info    atomic.Pointer[Info]
 	problem atomic.Pointer[error] // nil while the agent is up
 }
@@ -149,8 +150,8 @@ func (c *Client) send(ctx context.Context, method, path string, in any) (*http.R
 	return response, nil
 }
 
-// Call sends in as JSON and decodes the answer into out. Either may be nil.
-func (c *Client) Call(ctx context.Context, method, path string, in, out any) error {
+// call sends in as JSON and decodes the answer into out. Either may be nil.
+func (c *Client) call(ctx context.Context, method, path string, in, out any) error {
 	response, err := c.send(ctx, method, path, in)
 	if err != nil {
 		return err

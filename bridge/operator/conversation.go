@@ -14,13 +14,13 @@ func conversationPath(id, route string) string {
 
 // Cancel aborts whatever runs on a conversation at this moment. The agent does not remember it.
 func (c *Client) Cancel(ctx context.Context, conversation string) error {
-	return c.Call(ctx, http.MethodPost, conversationPath(conversation, "/cancel"), nil, nil)
+	return c.call(ctx, http.MethodPost, conversationPath(conversation, "/cancel"), nil, nil)
 }
 
 // Verbatim records text in the agent's history, once for each key. It waits behind a running turn.
 func (c *Client) Verbatim(ctx context.Context, conversation, text, key string) error {
 	body := map[string]string{"text": text, "idempotencyKey": key}
-	return c.Call(ctx, http.MethodPost, conversationPath(conversation, "/verbatim"), body, nil)
+	return c.call(ctx, http.MethodPost, conversationPath(conversation, "/verbatim"), body, nil)
 }
 
 // Artifact opens a reply's file. The caller closes the body.
@@ -34,7 +34,7 @@ type Settlement struct{ Status, Reason string }
 // Steer offers text to the running turn, and returns when the agent has settled it.
 func (c *Client) Steer(ctx context.Context, conversation, id, text string) (settled Settlement, err error) {
 	body := map[string]string{"id": id, "text": text, "receivedAt": time.Now().UTC().Format("2006-01-02T15:04:05.000Z")}
-	err = c.Call(ctx, http.MethodPost, conversationPath(conversation, "/live-input"), body, &settled)
+	err = c.call(ctx, http.MethodPost, conversationPath(conversation, "/live-input"), body, &settled)
 	return settled, err
 }
 
@@ -70,9 +70,9 @@ func (a *Ask) Active() *Question {
 
 // A Question offers options, and takes free text too.
 type Question struct {
-	ID, Header, Question string
-	MultiSelect          bool
-	Options              []Option
+	ID, Question string
+	MultiSelect  bool
+	Options      []Option
 }
 
 // An Option is one choice of a Question.
@@ -109,7 +109,7 @@ func (c *Client) SettledAsk(ctx context.Context, interaction string) (*Ask, erro
 
 func (c *Client) ask(ctx context.Context, path string) (*Ask, error) {
 	var answer struct{ Ask *Ask }
-	if err := c.Call(ctx, http.MethodGet, path, nil, &answer); err != nil {
+	if err := c.call(ctx, http.MethodGet, path, nil, &answer); err != nil {
 		return nil, err
 	}
 	return answer.Ask, nil
@@ -118,6 +118,6 @@ func (c *Client) ask(ctx context.Context, path string) (*Ask, error) {
 // Answer sends answers to a conversation's open question.
 func (c *Client) Answer(ctx context.Context, conversation, interaction string, answers []Answer) (verdict Verdict, err error) {
 	body := map[string]any{"interactionId": interaction, "answers": answers}
-	err = c.Call(ctx, http.MethodPost, conversationPath(conversation, "/ask"), body, &verdict)
+	err = c.call(ctx, http.MethodPost, conversationPath(conversation, "/ask"), body, &verdict)
 	return verdict, err
 }

@@ -34,7 +34,7 @@ func (r *CronRun) InFlight() bool {
 // CronJobs lists the agent's jobs.
 func (c *Client) CronJobs(ctx context.Context) ([]CronJob, error) {
 	var overview struct{ Jobs []CronJob }
-	err := c.Call(ctx, http.MethodGet, "/v1/cron", nil, &overview)
+	err := c.call(ctx, http.MethodGet, "/v1/cron", nil, &overview)
 	return overview.Jobs, err
 }
 
@@ -49,7 +49,7 @@ func (c *Client) CronRuns(ctx context.Context, job, cursor string) (runs []CronR
 		Runs       []CronRun
 		NextCursor string
 	}
-	err = c.Call(ctx, http.MethodGet, path, nil, &page)
+	err = c.call(ctx, http.MethodGet, path, nil, &page)
 	return page.Runs, page.NextCursor, err
 }
 
@@ -59,7 +59,7 @@ func (c *Client) CronText(ctx context.Context, job string, run *CronRun) (string
 		return run.Text, nil
 	}
 	var detail struct{ Run CronRun }
-	err := c.Call(ctx, http.MethodGet, cronRunsPath(job)+"/"+url.PathEscape(run.RunID), nil, &detail)
+	err := c.call(ctx, http.MethodGet, cronRunsPath(job)+"/"+url.PathEscape(run.RunID), nil, &detail)
 	return detail.Run.Text, err
 }
 

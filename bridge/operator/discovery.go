@@ -68,6 +68,9 @@ func (c *Client) relocate() (*address, error) {
 	}
 	at, err := discover(c.config.Registry, c.config.AllowRemote)
 	c.address.Store(at)
+	if err == nil {
+		c.label.Store(at.label)
+	}
 	return at, err
 }
 

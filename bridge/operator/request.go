@@ -1,9 +1,12 @@
 package operator
 
 import (
+	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf16"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -37,20 +40,27 @@ var acceptedTypes = strings.Fields(`
 // Accepts reports whether the agent takes attachments of a media type.
 func Accepts(mediaType string) bool { return slices.Contains(acceptedTypes, mediaType) }
 
+// Chars counts text as the agent's limits do: in UTF-16 units.
+func Chars(text string) (units int) {
+	for _, r := range text {
+		units += utf16.RuneLen(r)
+	}
+	return units
+}
+
 // Encode writes the body of POST /v1/turns. Attachments stream through.
 func (r *Request) Encode(w io.Writer) error {
 	b := make([]byte, 0, 160+len(r.Text))
 	b = appendField(b, `{"client":"tui","conversationId":`, AgentID(r.Conversation))
 	b = appendField(b, `,"text":`, r.Text)
-	switch {
-	case r.NoQuestions:
+	if r.NoQuestions {
 		b = append(b, `,"metadata":{"web":{"suppressInteractionTools":true}}`...)
-	case r.Model != "" && r.Effort != "":
-		b = append(appendField(appendField(b, `,"metadata":{"tui":{"model":`, r.Model), `,"effort":`, r.Effort), "}}"...)
-	case r.Model != "":
-		b = append(appendField(b, `,"metadata":{"tui":{"model":`, r.Model), "}}"...)
-	case r.Effort != "":
-		b = append(appendField(b, `,"metadata":{"tui":{"effort":`, r.Effort), "}}"...)
+	} else if r.Model != "" || r.Effort != "" {
+		override, _ := json.Marshal(struct { // two strings always encode
+			Model  string `json:"model,omitempty"`
+			Effort string `json:"effort,omitempty"`
+		}{r.Model, r.Effort})
+		b = fmt.Appendf(b, `,"metadata":{"tui":%s}`, override)
 	}
 
 	opening := `,"attachments":[{"kind":`

@@ -54,10 +54,8 @@ func (c *Client) Label() string {
 	if info := c.Info(); info != nil && info.Label != "" {
 		return info.Label
 	}
-	if at := c.address.Load(); at != nil {
-		return at.label
-	}
-	return ""
+	label, _ := c.label.Load().(string)
+	return label
 }
 
 // Watch keeps Info and Ready current until ctx ends.
@@ -97,7 +95,7 @@ func (c *Client) probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var info Info
-	err := c.Call(ctx, http.MethodGet, "/v1/info", nil, &info)
+	err := c.call(ctx, http.MethodGet, "/v1/info", nil, &info)
 	if refused, ok := errors.AsType[*StatusError](err); ok {
 		switch refused.Status {
 		case http.StatusUnauthorized:

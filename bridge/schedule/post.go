@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
@@ -143,11 +142,7 @@ func checkText(field, text string) error {
 	if !utf8.ValidString(text) {
 		return invalid("%s is not valid UTF-8", field)
 	}
-	chars := 0
-	for _, r := range text {
-		chars += utf16.RuneLen(r)
-	}
-	if chars > maxTextChars {
+	if chars := operator.Chars(text); chars > maxTextChars {
 		return refuse(http.StatusRequestEntityTooLarge, "%s is too long: %d characters, and the limit is %d", field, chars, maxTextChars)
 	}
 	return nil

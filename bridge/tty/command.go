@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf16"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -82,7 +81,7 @@ func ParseCommand(message []byte) (*Command, error) {
 	case "steer":
 		c.Text = r.text("text", f.Text, maxTextBytes)
 		r.require(strings.TrimSpace(c.Text) != "", "steer is blank: it needs text")
-		r.require(utf16Length(c.Text) <= MaxSteerChars, "steer text is over 8000 characters")
+		r.require(operator.Chars(c.Text) <= MaxSteerChars, "steer text is over 8000 characters")
 	case "answer":
 		c.Interaction = r.text("interactionId", f.Interaction, 512)
 		r.require(c.Interaction != "", "answer needs interactionId")
@@ -104,13 +103,6 @@ var (
 	// A browser that cuts a string inside an emoji sends half of it; that is no reason to refuse the rest.
 	forgiving = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 )
-
-func utf16Length(text string) (units int) {
-	for _, r := range text {
-		units += utf16.RuneLen(r)
-	}
-	return units
-}
 
 // A span is where a value stands in the text being decoded. Values stay there
 // until they are known to be small: the message may be a file mapped into memory.

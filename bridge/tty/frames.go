@@ -7,6 +7,7 @@ package tty
 import (
 	"bytes"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -75,10 +76,10 @@ func Message(id, text string) []byte {
 	return line(quoted(quoted(begin(make([]byte, 0, 48+len(id)+len(text)), "message"), "text", text), "id", id))
 }
 
-// Steered reports what became of a steer frame.
-func Steered(id, text, status, reason string) []byte {
+// Steered reports what became of a steer frame, and the id of the turn if it has become one.
+func Steered(id, text, status, reason, turn string) []byte {
 	b := optional(quoted(begin(nil, "steered"), "status", status), "reason", reason)
-	return line(optional(quoted(b, "text", text), "id", id))
+	return line(optional(optional(quoted(b, "text", text), "id", id), "turn", turn))
 }
 
 // Asked carries a snapshot of the agent's question.
@@ -89,18 +90,29 @@ func Asked(snapshot map[string]any) []byte {
 	}{"ask", snapshot})
 }
 
-// An input is echoed for viewers to read; a pasted file need not fill the log.
-const maxEchoBytes = 64 << 10
+// An Opening is the input frame that opens a turn on the full stream.
+type Opening struct {
+	ID, Text, Source string
+	Attachments      int
+	truncated        bool
+}
 
-// Opening is the input frame that opens a turn on the full stream.
-func Opening(id, text string, attachments int, source string) []byte {
-	cut := min(len(text), maxEchoBytes)
-	for cut < len(text) && !utf8.RuneStart(text[cut]) {
-		cut--
+// Cut shortens the text to at most limit bytes, and lets go of the rest.
+func (o *Opening) Cut(limit int) {
+	if len(o.Text) <= limit {
+		return
 	}
-	b := quoted(quoted(begin(make([]byte, 0, 96+cut), "input"), "id", id), "text", text[:cut])
-	b = optional(number(b, "attachments", int64(attachments)), "source", source)
-	return line(marked(b, "truncated", cut < len(text)))
+	for !utf8.RuneStart(o.Text[limit]) {
+		limit--
+	}
+	o.Text, o.truncated = strings.Clone(o.Text[:limit]), true
+}
+
+// Line encodes the frame.
+func (o *Opening) Line() []byte {
+	b := quoted(quoted(begin(make([]byte, 0, 96+len(o.Text)), "input"), "id", o.ID), "text", o.Text)
+	b = optional(number(b, "attachments", int64(o.Attachments)), "source", o.Source)
+	return line(marked(b, "truncated", o.truncated))
 }
 
 // Stamp appends lines to dst with seq numbers from first on, and returns the next number.

@@ -213,7 +213,8 @@ func (t *Translator) openRound(out *Batch) {
 }
 
 func (t *Translator) clearText() {
-	if t.text, t.usual, t.cut = t.text[:0], 0, false; t.Excess() > 0 {
+	t.text, t.usual, t.cut = t.text[:0], 0, false
+	if t.Excess() > 0 {
 		t.text = nil
 	}
 }
@@ -254,7 +255,7 @@ func (t *Translator) replace(out *Batch, text []byte) {
 // narrate hands on the round's text at a tool call. If the call only decorates
 // the reply, the agent will repeat the text there, unless a real call follows.
 func (t *Translator) narrate(out *Batch, decoratesReply bool) {
-	if !t.narrated && len(bytes.TrimSpace(t.text)) > 0 {
+	if !t.narrated && !isBlank(t.text) {
 		if decoratesReply && len(t.withheld) < maxWithheld && len(t.text) <= usualRoundBytes/maxWithheld {
 			t.withheld = append(t.withheld, bytes.Clone(t.text))
 		} else {
@@ -270,6 +271,16 @@ func (t *Translator) narrate(out *Batch, decoratesReply bool) {
 	}
 	clear(t.withheld)
 	t.withheld = t.withheld[:0]
+}
+
+func isBlank(escaped []byte) bool {
+	for {
+		escaped = bytes.TrimLeft(escaped, " ")
+		if len(escaped) < 2 || escaped[0] != '\\' || bytes.IndexByte([]byte("nrt"), escaped[1]) < 0 {
+			return len(escaped) == 0
+		}
+		escaped = escaped[2:]
+	}
 }
 
 func (t *Translator) finish(f *operator.Frame) {

@@ -154,6 +154,7 @@ func TestOddStreams(t *testing.T) {
 		"an agent at capacity":   {`{"kind":"error","message":"Agent is at capacity (max 4 pending runs)."}`, `"error_agent"`, ""},
 		"an error with no words": {`{"kind":"error","message":7}`, `"reply":"The agent reported an error."`, ""},
 		"text that is the reply": {say("Here.") + call("1", "SuggestReplies") + finish, `"reply":"Here."`, `"assistant"`},
+		"a round of blanks":      {say(`\n \n`) + call("1", "Bash"), `"tool_call"`, `"assistant"`},
 		"text that was not":      {say("Here.") + call("1", "PublishReplyFile") + call("2", "Bash"), `{"type":"assistant","content":"Here."}`, ""},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -18,7 +18,6 @@ import (
 	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 	"github.com/ttygate/ttygate/bridge/schedule"
-	"github.com/ttygate/ttygate/gateway/certs"
 )
 
 const (
@@ -107,9 +106,8 @@ func printWelcome(s *settings, listen, admin string) {
 	if strings.Contains(os.Args[0], "go-build") {
 		program = "go run ./cmd/ttygate"
 	}
-	var ca, trust string
-	if s.useTLS && s.certs.CertFile == "" && len(s.certs.ACMEDomains) == 0 {
-		ca = certs.CAFile(s.dataDir)
+	ca, trust := s.gateway.CAFile, ""
+	if ca != "" {
 		trust = " --cacert " + shellQuote(ca)
 	}
 

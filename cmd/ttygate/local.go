@@ -62,6 +62,17 @@ func probe(ctx context.Context, env *environment, path string) error {
 	return callAdmin(ctx, http.MethodGet, adminURL(env.AdminListen)+path, "", nil)
 }
 
+// awaitIdle is a stop hook for the agent's container, so it lets the stop go on whatever it finds.
+func awaitIdle(ctx context.Context, env *environment) error {
+	var c checker
+	ctx, cancel := context.WithTimeout(ctx, c.duration("TTY_DRAIN_TIMEOUT", env.DrainTimeout))
+	defer cancel()
+	if err := callAdmin(ctx, http.MethodGet, adminURL(env.AdminListen)+"/idle", "", nil); err != nil {
+		fmt.Fprintln(os.Stderr, "ttygate: not waiting any longer:", err)
+	}
+	return nil
+}
+
 func drain(ctx context.Context, env *environment) error {
 	token, err := firstToken("TTY_TOKEN", env.Token, env.TokenFile)
 	if err != nil {

@@ -25,6 +25,7 @@ Usage:
   ttygate attach [URL]    Talk to a gateway from this terminal; see attach -h
   ttygate mcp             Serve the agent's scheduling tools on stdio
   ttygate health [ready]  Exit 0 if the gateway on this host is alive, or ready
+  ttygate health idle     Wait until it runs no turn, for TTY_DRAIN_TIMEOUT at most
   ttygate drain           Have that gateway finish its turns and close its sockets
   ttygate install DIR     Copy this program into DIR
   ttygate help, version
@@ -74,6 +75,8 @@ func run(args []string) error {
 		return probe(ctx, env, "/healthz")
 	case "health ready":
 		return probe(ctx, env, "/readyz")
+	case "health idle":
+		return awaitIdle(ctx, env)
 	case "drain":
 		return drain(ctx, env)
 	case "help", "-h", "-help", "--help":

@@ -57,16 +57,17 @@ func (env *environment) check() (*settings, error) {
 		AbandonAfter: c.duration("TTY_ABANDON_AFTER", env.AbandonAfter),
 		MaxTurns:     c.count("TTY_MAX_TURNS", env.MaxTurns),
 		MaxBuffer:    c.size("TTY_MAX_BUFFER", env.MaxBuffer, 1<<20, 1<<40),
-		// It is on disk twice for a moment: as it came, and as the agent takes it.
-		MaxMessage: c.size("TTY_MAX_MESSAGE", env.MaxMessage, 1<<10, bridge.MaxSpoolBytes/2),
 	}
 	s.gateway = gateway.Config{
 		Path: env.Path, Origins: c.origins("TTY_ORIGINS", env.Origins), Zone: s.messages.Zone,
 		Console:      c.onOff("TTY_CONSOLE", env.Console),
 		Proxy:        env.OperatorToken != "" || env.OperatorTokenFile != "",
-		MaxMessage:   s.hub.MaxMessage,
+		MaxMessage:   c.size("TTY_MAX_MESSAGE", env.MaxMessage, 1<<10, bridge.MaxSpoolBytes/2), // it is spooled twice for a moment
 		MaxSockets:   c.count("TTY_MAX_SOCKETS", env.MaxSockets),
 		DrainTimeout: c.duration("TTY_DRAIN_TIMEOUT", env.DrainTimeout),
+	}
+	if s.useTLS && env.TLSCert == "" && len(s.certs.ACMEDomains) == 0 {
+		s.gateway.CAFile = certs.CAFile(s.dataDir)
 	}
 	c.require("TTY_PATH", socketPath.MatchString(env.Path) && path.Clean(env.Path) == env.Path, "must be a path such as /tty")
 	c.require("TTY_PATH", !ownPath.MatchString(env.Path), "is taken by another route")

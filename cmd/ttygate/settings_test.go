@@ -38,7 +38,7 @@ func TestDefaultsAreSafeAndSurviveEmptyValues(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := []any{s.useTLS, s.gateway.Proxy, s.listen, s.adminListen, s.dataDir, s.agent.Registry, s.hub.MaxTurns, s.hub.MaxMessage, s.hub.AbandonAfter}
+	got := []any{s.useTLS, s.gateway.Proxy, s.listen, s.adminListen, s.dataDir, s.agent.Registry, s.hub.MaxTurns, s.gateway.MaxMessage, s.hub.AbandonAfter}
 	want := []any{true, false, ":8090", "127.0.0.1:8091", "/home/user/.local/state/ttygate", "/home/user/.mono-agent/trace-sources", 256, int64(33 << 20), time.Hour}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v\nwant %v", got, want)

@@ -27,9 +27,8 @@ services:
       - agent:/agent
       - agent-home:/home/node
       - tools:/opt/ttygate:ro
-    # Compose stops the agent before the gateway, so the agent has to wait for running turns.
-    pre_stop:
-      - command: [sh, -c, "curl -sm 25 http://127.0.0.1:8091/idle || true"]
+    pre_stop: !override
+      - command: [/opt/ttygate/ttygate, health, idle]
     # A gateway that crashes comes back in a new network namespace, and the old one loses its interface.
     # The agent then exits, and its restart joins the new one.
     healthcheck:

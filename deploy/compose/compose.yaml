@@ -62,6 +62,9 @@ services:
     <<: *ttygate
     command: [demo, agent]
     network_mode: service:gateway
+    # Compose stops the agent before the gateway, so the agent has to wait for running turns.
+    pre_stop:
+      - command: [ttygate, health, idle]
     environment:
       TTY_NOTIFY_TOKEN_FILE: /run/notify-token/value
     volumes:
