@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -122,7 +123,7 @@ func TestMarkdown(t *testing.T) {
 
 // longTurn streams as many deltas as the input says, with a tool call after every 40 if it also says "tools".
 func longTurn(turn *demo.Turn) bool {
-	number, withTools := strings.CutSuffix(turn.Text, " tools")
+	number, withTools := strings.CutSuffix(strings.TrimSpace(turn.Text), " tools")
 	deltas := must(strconv.Atoi(number))
 	var round strings.Builder
 	for i := 1; i <= deltas; i++ {
@@ -140,7 +141,8 @@ func longTurn(turn *demo.Turn) bool {
 
 func TestLongTurnIsShownWhole(t *testing.T) {
 	t.Parallel()
-	p := start(t, nil, longTurn).signIn(t).enter("20000 tools")
+	s := start(t, nil, longTurn)
+	p := s.signIn(t).enter("20000 tools")
 	for calls := 100; calls <= 500; calls += 100 { // in stages, so that a loaded machine need only make progress
 		p.wait(fmt.Sprintf(`document.querySelectorAll(".tool").length >= %d`, calls))
 	}
@@ -149,25 +151,29 @@ func TestLongTurnIsShownWhole(t *testing.T) {
 	equal(t, "words in order", p.eval(visible(".reply")+`.flatMap((e) => e.textContent.match(/\d+/g) ?? []).filter((n, i) => n == i + 1).length`), "20000")
 
 	const atEnd = `((m) => m.scrollHeight - m.scrollTop - m.clientHeight < 2)(document.querySelector("main"))`
-	p.wait(atEnd).do(chromedp.Focus(chromedp.CSS("main"))).press(kb.Home).wait(`document.querySelector("main").scrollTop === 0`)
+	p.wait(atEnd).do(chromedp.Focus(chromedp.CSS("main"))).press(kb.PageUp).sees("#latest", "Jump to latest")
+	s.post("c", "Something new")
+	equal(t, "a message pulled the reader down", p.sees(".message", "Something new").eval(atEnd), "false")
 	p.click("#latest").wait(atEnd)
 }
 
-// BenchmarkLongTurn reports the longest time for which the page could not answer the user.
+// BenchmarkLongTurn types while a turn streams, and reports how long the page takes to handle a key.
 func BenchmarkLongTurn(b *testing.B) {
 	for _, input := range []string{"20000 tools", "20000", "200000 tools"} {
 		b.Run(input, func(b *testing.B) {
-			s := start(b, nil, longTurn)
-			p := newTab(b).visit(s.link("/#token=" + s.Token)).connected()
-			p.eval(`{watch() {
-				let last = performance.now();
-				window.stall = 0;
-				setInterval(() => { stall = Math.max(stall, performance.now() - last); last = performance.now(); }, 10);
-			}}.watch()`)
+			p := start(b, nil, longTurn).signIn(b)
+			var waits []time.Duration
 			for b.Loop() {
-				p.click("#new").connected().enter(input).wait(`document.querySelector("#transcript").lastElementChild.matches(".usage")`)
+				p.do(chromedp.SetValue(chromedp.CSS("#text"), " ")).click("#new").connected().enter(input)
+				for ; p.texts("#total") == ""; time.Sleep(50 * time.Millisecond) {
+					pressed := time.Now()
+					p.key("a", "a")
+					waits = append(waits, time.Since(pressed))
+				}
 			}
-			b.ReportMetric(must(strconv.ParseFloat(p.eval("stall"), 64)), "worst-stall-ms")
+			slices.Sort(waits)
+			b.ReportMetric(float64(waits[len(waits)/2].Milliseconds()), "median-key-ms")
+			b.ReportMetric(float64(slices.Max(waits).Milliseconds()), "worst-key-ms")
 		})
 	}
 }

@@ -29,7 +29,7 @@ var browser = sync.OnceValues(func() (context.Context, error) {
 	key := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath("chromium"), chromedp.DisableGPU, chromedp.WindowSize(1100, 900),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("force-prefers-reduced-motion", true),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("force-prefers-reduced-motion", true), chromedp.Flag("disable-smooth-scrolling", true),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"),
 		chromedp.Flag("ignore-certificate-errors-spki-list", base64.StdEncoding.EncodeToString(key[:])))
@@ -77,7 +77,7 @@ func newTab(t testing.TB) *tab {
 }
 
 // signIn opens the console on conversation "c" with the token.
-func (s *site) signIn(t *testing.T) *tab {
+func (s *site) signIn(t testing.TB) *tab {
 	t.Helper()
 	return newTab(t).visit(s.link("/#conversation=c&token=" + s.Token)).connected()
 }
@@ -174,9 +174,12 @@ func (p *tab) press(keys string) *tab {
 func (p *tab) enter(text string) *tab {
 	p.t.Helper()
 	must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: text}))
-	// KeyEvent would send the line break as an event of its own, which the page cannot prevent as it does a real key's.
-	key := input.DispatchKeyEventParams{Type: "keyDown", Key: "Enter", Text: "\r", WindowsVirtualKeyCode: '\r'}
-	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, key))
+	return p.key("Enter", "\r")
+}
+
+// key sends a key and its text as one event. KeyEvent sends two, so the page could not prevent the second.
+func (p *tab) key(name, text string) *tab {
+	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: name, Text: text}))
 	return p
 }
 

@@ -21,7 +21,7 @@ import (
 func TestTurnWithTools(t *testing.T) {
 	t.Parallel()
 	p := start(t, nil, nil).signIn(t).enter("tools").sees(".usage", "3 steps")
-	equal(t, "entries", p.eval(`[...document.querySelector("#transcript").children].map((e) => e.className)`),
+	equal(t, "entries", p.eval(`[...document.querySelector(".sheet").children].map((e) => e.className)`),
 		"user,thought,prose reply,tool done,prose reply,tool done,prose reply,usage")
 	equal(t, "calls", p.texts(".tool .name, .tool .preview"), "Bash|df -h /var|Bash|du -sh /var/*")
 	p.sees(".tool .outcome", " ms").sees(".usage", "tokens in").sees(".usage", "$0.").sees("#total", "$0.")

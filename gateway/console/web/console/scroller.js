@@ -2,36 +2,33 @@
 
 import { find } from "./dom.js";
 
-const SLACK_PX = 32;
+// Scrolling down to this near the end follows again, as a growing end is hard to hit.
+const NEAR_PX = 48;
 const scroller = find("main", "scroller");
 const latest = find("button", "latest");
 let following = true;
 let lastTop = 0;
 
-const atEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < SLACK_PX;
+const hiddenBelow = () => Math.floor(scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight);
 
-function update() {
-  if (following) scroller.scrollTop = scroller.scrollHeight;
+/** @param {boolean} wanted */
+function follow(wanted) {
+  following = wanted || hiddenBelow() <= 0;
   lastTop = scroller.scrollTop;
-  following ||= atEnd();
   latest.hidden = following;
+  scroller.style.overflowAnchor = following ? "none" : ""; // the browser's corrections would look like the reader's scrolling
 }
 
 export function scrollToLatest() {
-  following = true;
-  update();
+  scroller.scrollTop = scroller.scrollHeight;
+  follow(true);
 }
 
-scroller.addEventListener("scroll", () => {
-  if (atEnd()) following = true;
-  else if (scroller.scrollTop < lastTop) following = false;
-  lastTop = scroller.scrollTop;
-  latest.hidden = following;
-});
+scroller.addEventListener("scroll", () => follow(scroller.scrollTop >= lastTop && (following || hiddenBelow() < NEAR_PX)));
 scroller.addEventListener("click", ({ target }) => {
   if (target instanceof Element && target.closest("details:not([open]) > summary")) following = false;
 });
 latest.addEventListener("click", scrollToLatest);
 
-const observer = new ResizeObserver(update);
+const observer = new ResizeObserver(() => (following ? scrollToLatest() : follow(false)));
 for (const box of [scroller, ...scroller.children]) observer.observe(box);

@@ -15,7 +15,9 @@ import { Tool } from "./tool.js";
  * @property {(text: string) => void} reply
  */
 
-const MAX_ENTRIES = 5000; // a page may stay open for weeks
+// Entries are grouped in sheets, so that the browser can skip those that are out of sight.
+const SHEET_ENTRIES = 50;
+const MAX_SHEETS = 100; // a page may stay open for weeks
 
 /** @type {Record<string, string>} */
 const FAILURES = {
@@ -34,6 +36,7 @@ export class Transcript {
   #list = find("div", "transcript");
   #actions;
   #total = { tokens: 0, usd: 0 };
+  /** @type {HTMLElement | undefined} Replies that the last turn offered. */ #suggestions;
   /** @type {Map<string, HTMLElement>} This page's own messages, until the gateway confirms them. */ #unconfirmed = new Map();
 
   // The running turn.
@@ -137,15 +140,20 @@ export class Transcript {
 
   /** @template {HTMLElement} T @param {T} entry */
   #add(entry) {
-    if (this.#list.childElementCount >= MAX_ENTRIES) this.#list.firstElementChild?.remove();
-    return this.#list.appendChild(entry);
+    let sheet = this.#list.lastElementChild;
+    if (!sheet || sheet.childElementCount >= SHEET_ENTRIES) {
+      if (this.#list.childElementCount >= MAX_SHEETS) this.#list.firstElementChild?.remove();
+      sheet?.classList.add("full");
+      sheet = this.#list.appendChild(el("div", "sheet"));
+    }
+    return sheet.appendChild(entry);
   }
 
   /** @param {TurnStart} input */
   #beginTurn({ id, text, attachments, truncated, source }) {
     this.#endTurn();
     this.#scheduled = source === "schedule";
-    for (const stale of this.#list.querySelectorAll(":scope > .suggestions")) stale.remove();
+    this.#suggestions?.remove();
     const caption = facts(this.#scheduled && "Scheduled prompt", attachments && count(attachments, "attachment"), truncated && "shortened");
     this.#add(this.#confirm(id) ?? userBubble(text, [], caption));
   }
@@ -233,7 +241,7 @@ export class Transcript {
       const label = el("span", {}, el("strong", {}, name), el("small", {}, facts("Download", size(sizeBytes))));
       this.#add(button(label, () => this.#actions.download(reference.id, name), "option file"));
     } else if (type === "reply_options") {
-      this.#add(el("div", "suggestions", ...options.map((text) => button(text, () => this.#actions.reply(text)))));
+      this.#suggestions = this.#add(el("div", "suggestions", ...options.map((text) => button(text, () => this.#actions.reply(text)))));
     } else if (type === "failure") {
       this.#add(el("p", "notice warning", message));
     }
