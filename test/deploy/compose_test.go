@@ -10,6 +10,8 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
+const gatewayContainer, agentContainer = "ttygate-gateway-1", "ttygate-agent-1"
+
 // composeCopy runs docker-compose on a copy of the named files, out of reach of a developer's own .env files.
 func composeCopy(t *testing.T, files ...string) tool {
 	dir := t.TempDir()
@@ -20,51 +22,99 @@ func composeCopy(t *testing.T, files ...string) tool {
 	return compose
 }
 
-func testCompose(t *testing.T, podman tool) {
+// A stack is compose.yaml and its overlays, run by Docker Compose on Podman until the test ends.
+type stack struct {
+	t               *testing.T
+	podman, compose tool
+}
+
+func newStack(t *testing.T, podman tool, overlays ...string) stack {
 	socketFile := t.TempDir() + "/sock"
 	podman.serve(t, "system", "service", "--time=0", "unix://"+socketFile)
 	harness.Eventually(t, "podman's socket", func() bool { _, err := os.Stat(socketFile); return err == nil })
-	compose := composeCopy(t, "compose.yaml")
+	compose := composeCopy(t, append([]string{"compose.yaml"}, overlays...)...)
 	compose.env = []string{"DOCKER_HOST=unix://" + socketFile}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(compose.try("logs", "gateway", "agent"))
 		}
+		compose.run(t, "rm", "--force", "agent") // if it has stopped, Podman's refusal of its hook would fail `down`
 		compose.run(t, "down", "--volumes", "--timeout=0")
 	})
-	const gateway = "ttygate-gateway-1"
-	waitReady := func() {
-		harness.Eventually(t, "readiness", func() bool {
-			_, err := podman.try("exec", gateway, "ttygate", "health", "ready")
-			return err == nil
-		})
-	}
+	return stack{t, podman, compose}
+}
 
-	compose.run(t, "up", "--detach", "--no-build")
-	waitReady()
-	podman.run(t, "healthcheck", "run", gateway)
-	_, token, _ := strings.Cut(compose.run(t, "run", "--rm", "tokens"), "https://localhost:8090/#token=")
-	target := frontDoor(t, podman, gateway, token)
+func (s stack) up() {
+	s.compose.run(s.t, "up", "--detach", "--no-build")
+	s.waitReady()
+}
+
+func (s stack) waitReady() {
+	harness.Eventually(s.t, "readiness", func() bool {
+		_, err := s.podman.try("exec", gatewayContainer, "ttygate", "health", "ready")
+		return err == nil
+	})
+}
+
+// frontDoor gets the token and the CA as the manual says to.
+func (s stack) frontDoor() harness.Target {
+	_, token, _ := strings.Cut(s.compose.run(s.t, "run", "--rm", "tokens"), "https://localhost:8090/#token=")
+	ca := s.t.TempDir() + "/ca.pem"
+	s.compose.run(s.t, "cp", "gateway:/data/ttygate/ca.pem", ca)
+	return frontDoor(read(s.t, ca), token)
+}
+
+// midTurn runs a Compose command during a turn, which has to finish.
+func (s stack) midTurn(socket *harness.Socket, command ...string) {
+	s.t.Helper()
+	socket.Send(harness.Input("slow 3s"))
+	socket.Expect("step")
+	s.compose.run(s.t, command...)
+	if result := socket.Until("result").Last(); result.Status != "ok" {
+		s.t.Errorf("compose %v ended the turn with %v", command, result)
+	}
+}
+
+func testCompose(t *testing.T, podman tool) {
+	s := newStack(t, podman)
+	s.up()
+	podman.run(t, "healthcheck", "run", gatewayContainer)
+	target := s.frontDoor()
 	socket := harness.Open(t, target)
 	wantEcho(t, socket, "hello")
 	wantReminder(t, socket)
-	if got := podman.reading("echo piped\n").run(t, "exec", "--interactive", gateway, "ttygate", "attach"); got != "piped" {
+	if got := podman.reading("echo piped\n").run(t, "exec", "--interactive", gatewayContainer, "ttygate", "attach"); got != "piped" {
 		t.Errorf("attach in the container printed %q", got)
 	}
-	if _, err := podman.try("cp", "ttygate-agent-1:/run/token/value", t.TempDir()); err == nil {
+	if _, err := podman.try("cp", agentContainer+":/run/token/value", t.TempDir()); err == nil {
 		t.Error("the agent can read TTY_TOKEN")
 	}
 
-	compose.run(t, "restart", "agent")
+	s.midTurn(socket, "restart", "agent")
 	harness.Eventually(t, "a turn on the same socket", func() bool { return socket.Turn("echo again").Last().Reply == "again" })
 
-	compose.run(t, "down")
+	s.midTurn(socket, "down")
 	if code := socket.CloseCode(); code != 1001 {
 		t.Errorf("close code = %d, want 1001", code)
 	}
-	compose.run(t, "up", "--detach", "--no-build")
-	waitReady()
+	s.up()
 	wantEcho(t, harness.Open(t, target), "the same token and CA")
+}
+
+func testAgentOverlay(t *testing.T, podman tool) {
+	s := newStack(t, podman, "compose.mono-agent.yaml")
+	s.up()
+	podman.run(t, "healthcheck", "run", agentContainer)
+	target := s.frontDoor()
+	wantReminder(t, harness.Open(t, target))
+
+	// Podman runs no timed health checks without systemd, so the test does. The one that ends the agent may fail.
+	podman.run(t, "stop", gatewayContainer)
+	podman.run(t, "start", gatewayContainer)
+	_, _ = podman.try("healthcheck", "run", agentContainer)
+	s.waitReady()
+
+	s.midTurn(harness.Open(t, target), "stop")
 }
 
 func TestOverlaysPublishOnlyTheFrontDoor(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 const (
 	image        = "docker.io/library/ttygate:local" // what the manifests' short name means
+	agentImage   = "docker.io/library/mono-agent:local"
 	imageVersion = "1.2.3-test"
 	maxImageSize = 25e6
 )
@@ -23,7 +24,7 @@ func TestImage(t *testing.T) {
 	needIsolation(t, "podman", "runc", "busybox", "docker-compose", "kubectl", "helm")
 	t.Parallel()
 	podman := privatePodman(t)
-	buildImage(t, podman)
+	buildImages(t, podman)
 
 	t.Run("is small, stamped and not root", func(t *testing.T) {
 		size, user, _ := strings.Cut(podman.run(t, "image", "inspect", "--format={{.Size}} {{.User}}", image), " ")
@@ -37,8 +38,10 @@ func TestImage(t *testing.T) {
 	})
 	// One at a time: each takes port 8090.
 	t.Run("under compose", func(t *testing.T) { testCompose(t, podman) })
+	t.Run("under the real agent's overlay", func(t *testing.T) { testAgentOverlay(t, podman) })
 	t.Run("in the kustomized pod", func(t *testing.T) { testPod(t, podman, kustomize(t, root+"deploy/kubernetes")) })
 	t.Run("in the chart's pod", func(t *testing.T) { testPod(t, podman, helmTemplate().run(t)) })
+	t.Run("in the chart's pod for a real agent", func(t *testing.T) { testPod(t, podman, helmTemplate().run(t, "--set=agent.image=mono-agent:local")) })
 }
 
 // privatePodman returns a podman whose images, containers and networks last as long as the test.
@@ -65,34 +68,34 @@ func privatePodman(t *testing.T) tool {
 	return podman
 }
 
-// buildImage builds the Dockerfile without pulling anything. The host's busybox
-// stands in for that image and, with the host's Go and caches, for golang.
-func buildImage(t *testing.T, podman tool) {
+// buildImages builds both Dockerfiles without pulling anything. The host's busybox stands in for
+// that image; with a script for the agent, for node; and with the host's Go and caches, for golang.
+func buildImages(t *testing.T, podman tool) {
 	base := t.TempDir()
 	check(t, os.Chmod(base, 0o755))
 	write(t, base, "etc/ssl/certs/ca-certificates.crt", read(t, "/etc/ssl/certs/ca-certificates.crt"))
-	program("sh", "-c", `cd "$0" && mkdir bin tmp && cp "$1" bin/ && bin/busybox --install bin`).run(t, base, harness.Need(t, "busybox"))
+	write(t, base, "bin/mono-agent", read(t, "testdata/mono-agent"))
+	write(t, base, "bin/npm", "#!/bin/sh\n")
+	program("sh", "-ec", `cd "$0"; mkdir -p tmp home/node; chown 1000 home/node; chmod +x bin/*; cp "$1" bin/; bin/busybox --install bin`).run(t, base, harness.Need(t, "busybox"))
 	archive := t.TempDir() + "/base.tar"
 	program("tar").run(t, "-C", base, "-cf", archive, ".")
 	podman.run(t, "import", archive, "docker.io/library/busybox:1.37")
+	build := podman.with("build", "--pull-never", "--network=none", "--format=docker", "--layers=false")
+	build.run(t, "--tag", agentImage, "--build-arg=NODE_IMAGE=docker.io/library/busybox:1.37", root+"deploy/compose/mono-agent")
 
 	// The sources of dependencies keep their paths, which are part of the build cache's keys.
 	paths := strings.Split(program("go").run(t, "env", "GOROOT", "GOMODCACHE", "GOCACHE"), "\n")
 	goroot, modules, cache := paths[0], paths[1], paths[2]
 	podman.run(t, "import", "-c", "ENV PATH=/bin:"+goroot+"/bin", "-c", "ENV GOMODCACHE="+modules,
 		"-c", "ENV GOCACHE=/cache", "-c", "ENV GOPROXY=off", archive, "localhost/golang")
-	podman.run(t, "build", "--pull-never", "--network=none", "--format=docker", "--layers=false", "--tag", image,
-		"-v", goroot+":"+goroot+":ro", "-v", modules+":"+modules+":ro", "-v", cache+":/cache",
+	build.run(t, "--tag", image, "-v", goroot+":"+goroot+":ro", "-v", modules+":"+modules+":ro", "-v", cache+":/cache",
 		"--build-arg=GO_IMAGE=localhost/golang", "--build-arg=VERSION="+imageVersion, root)
 }
 
-// frontDoor is the socket on port 8090, verified against the CA in a container's data folder.
-func frontDoor(t *testing.T, podman tool, container, token string) harness.Target {
-	t.Helper()
-	ca := t.TempDir() + "/ca.pem"
-	podman.run(t, "cp", container+":/data/ttygate/ca.pem", ca)
+// frontDoor is the socket on port 8090, verified against a CA in PEM.
+func frontDoor(ca, token string) harness.Target {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(read(t, ca)))
+	roots.AppendCertsFromPEM([]byte(ca))
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
 	return harness.Target{URL: "wss://localhost:8090/tty", Query: "conversation_id=a", Credential: token, Client: client}
 }

@@ -101,6 +101,7 @@ func TestChartNamesBadValues(t *testing.T) {
 		"route.enabled=true,hosts={a.test}":                  "route.parentRefs",
 		"networkPolicy.enabled=true,podMonitor.enabled=true": "needs networkPolicy.scrapers",
 		"settings.TTY_TOKEN=0123456789abcdef":                "set existingSecret instead",
+		"settings.TTY_ADMIN_LISTEN=127.0.0.1:8091":           "cannot change",
 		"settings.TTY_DRAIN_TIMEOUT=1h":                      "set drainSeconds instead",
 	} {
 		if _, err := helmTemplate().try("--set=" + values); err == nil || !strings.Contains(strings.SplitN(err.Error(), "\n", 2)[1], want) {

@@ -28,12 +28,16 @@ type podSpec struct {
 }
 
 type container struct {
-	Name         string
-	Args         []string
+	Name, Image     string
+	Command, Args   []string
+	SecurityContext struct {
+		RunAsUser int `yaml:"runAsUser"`
+	} `yaml:"securityContext"`
 	Env          []struct{ Name, Value string }
 	VolumeMounts []struct {
 		Name      string
 		MountPath string `yaml:"mountPath"`
+		SubPath   string `yaml:"subPath"`
 	} `yaml:"volumeMounts"`
 	StartupProbe   action `yaml:"startupProbe"`
 	ReadinessProbe action `yaml:"readinessProbe"`
@@ -58,7 +62,8 @@ var secret = map[string]string{"token": "pod-token-0123456789\n", "notify-token"
 // that the manifest's settings, mounts, probes and hooks fit the image.
 func testPod(t *testing.T, podman tool, manifests string) {
 	pod := podOf(t, manifests)
-	install, gateway, agent := pod.InitContainers[0], pod.InitContainers[1], pod.Containers[0]
+	last := len(pod.InitContainers) - 1
+	gateway, agent := pod.InitContainers[last], pod.Containers[0]
 	k := kubelet{podman, t.TempDir()}
 	k.writeSecrets(t, pod)
 	t.Cleanup(func() {
@@ -68,7 +73,9 @@ func testPod(t *testing.T, podman tool, manifests string) {
 		podman.run(t, "rm", "--all", "--force", "--time=0")
 	})
 
-	k.start(t, install, "--rm")
+	for _, step := range pod.InitContainers[:last] {
+		k.start(t, step, "--rm")
+	}
 	k.start(t, gateway, "--detach")
 	harness.Eventually(t, "the start-up probe, with no agent", func() bool { return k.perform(gateway, gateway.StartupProbe) == nil })
 	k.start(t, agent, "--detach")
@@ -78,7 +85,11 @@ func testPod(t *testing.T, podman tool, manifests string) {
 	if _, err := podman.try("cp", agent.Name+":/run/ttygate/token", t.TempDir()); err == nil {
 		t.Error("the agent can read TTY_TOKEN")
 	}
-	socket := harness.Open(t, frontDoor(t, podman, gateway.Name, strings.TrimSpace(secret["token"])))
+	ca := string(harness.Request(t, http.DefaultClient, http.MethodGet, "http://127.0.0.1:8091/ca.pem", "", nil).Body)
+	if strings.Contains(ca, "PRIVATE KEY") {
+		t.Error("/ca.pem gives away the CA's key")
+	}
+	socket := harness.Open(t, frontDoor(ca, strings.TrimSpace(secret["token"])))
 	wantReminder(t, socket)
 
 	socket.Send(harness.Input("slow 2s"))
@@ -144,18 +155,27 @@ func (k kubelet) writeSecrets(t *testing.T, pod podSpec) {
 func (k kubelet) start(t *testing.T, c container, mode string) {
 	t.Helper()
 	run := k.podman.with("run", mode, "--name", c.Name, "--network=host", "--read-only", "--read-only-tmpfs=false", "--cap-drop=all")
+	run = run.with("--group-add=65532") // fsGroup
+	if uid := c.SecurityContext.RunAsUser; uid != 0 {
+		run = run.with(fmt.Sprintf("--user=%d:%[1]d", uid))
+	}
+	if c.Command != nil {
+		run = run.with("--entrypoint=")
+	}
 	references := []string{"$(POD_NAMESPACE)", "default"} // the downward API's
 	for _, env := range c.Env {
 		run = run.with("--env", env.Name+"="+strings.NewReplacer(references...).Replace(env.Value))
 		references = append(references, "$("+env.Name+")", env.Value)
 	}
 	for _, mount := range c.VolumeMounts {
-		// As fsGroup leaves a volume: root's, and writable by the group.
-		dir := k.volumes + "/" + mount.Name
-		check(t, errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, 0, 65532), os.Chmod(dir, 0o775|os.ModeSetgid)))
+		// As fsGroup leaves a new volume or subPath: root's, and writable by the group.
+		dir := k.volumes + "/" + mount.Name + "/" + mount.SubPath
+		if _, err := os.Stat(dir); err != nil {
+			check(t, errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, 0, 65532), os.Chmod(dir, 0o775|os.ModeSetgid)))
+		}
 		run = run.with("--volume", dir+":"+mount.MountPath)
 	}
-	run.with(image).run(t, c.Args...)
+	run.with("docker.io/library/"+c.Image).with(c.Command...).run(t, c.Args...)
 }
 
 func (k kubelet) perform(c container, a action) error {

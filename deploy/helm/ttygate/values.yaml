@@ -22,11 +22,11 @@ storage:
   className: ""
 
 agent:
-  # Empty: the scripted demo agent. deploy/compose/mono-agent builds a real one.
+  # Empty: the scripted demo agent. deploy/compose/mono-agent builds a real one. Any other needs mkdir.
   image: ""
   args: []
   url: http://127.0.0.1:7420/gui
-  uid: 1000
+  uid: 1000 # an account in that image
   env: []
   envFrom: [] # the model provider's key
   resources: {}

@@ -45,6 +45,9 @@ labels:
 {{- range $name, $instead := dict "TTY_TOKEN" "existingSecret" "TTY_NOTIFY_TOKEN" "existingSecret" "TTY_DRAIN_TIMEOUT" "drainSeconds" "TTY_AGENT_URL" "agent.url" "TTY_TLS" "tls.mode" }}
 {{- if hasKey $.Values.settings $name }}{{ fail (printf "settings.%s: set %s instead" $name $instead) }}{{ end }}
 {{- end }}
+{{- range list "TTY_LISTEN" "TTY_ADMIN_LISTEN" "TTY_DATA_DIR" }}
+{{- if hasKey $.Values.settings . }}{{ fail (printf "settings.%s cannot change: the pod's ports, probes and volumes depend on it" .) }}{{ end }}
+{{- end }}
 TTY_HANDLE: {{ .Release.Name | quote }}
 TTY_AGENT_URL: {{ .Values.agent.url | quote }}
 TTY_TOKEN_FILE: /run/ttygate/token
@@ -78,4 +81,13 @@ resources: {{ toJson .Values.resources }}
 securityContext:
   {{- include "ttygate.confined" 65532 | nindent 2 }}
   readOnlyRootFilesystem: true
+{{- end }}
+
+{{/* What the two containers of the agent's image share. */}}
+{{- define "ttygate.agentContainer" -}}
+image: {{ .Values.agent.image | default .Values.image | quote }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+resources: {{ toJson .Values.agent.resources }}
+securityContext:
+  {{- include "ttygate.confined" .Values.agent.uid | nindent 2 }}
 {{- end }}

@@ -30,6 +30,14 @@ spec:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch # or each start would open private files to the group
       initContainers:
+        {{- if $agent.image }}
+        # mono-agent starts only in a folder and a home that it owns, and the kubelet would make them root's.
+        - name: agent-folders
+          {{- include "ttygate.agentContainer" . | nindent 10 }}
+          command: [mkdir, -p, -m, "700", /volume/folder, /volume/home]
+          volumeMounts:
+            - {name: agent, mountPath: /volume}
+        {{- end }}
         - name: ttygate-install
           {{- include "ttygate.container" . | nindent 10 }}
           args: [install, /opt/ttygate]
@@ -70,8 +78,7 @@ spec:
             {{- end }}
       containers:
         - name: agent
-          image: {{ $agent.image | default .Values.image | quote }}
-          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          {{- include "ttygate.agentContainer" . | nindent 10 }}
           args: {{ empty $agent.image | ternary (list "demo" "agent") $agent.args | toJson }}
           env:
             - {name: TTY_NOTIFY_TOKEN_FILE, value: /run/ttygate/notify-token}
@@ -80,9 +87,6 @@ spec:
             {{- end }}
             {{- with $agent.env }}{{ toYaml . | nindent 12 }}{{ end }}
           envFrom: {{ toJson $agent.envFrom }}
-          resources: {{ toJson $agent.resources }}
-          securityContext:
-            {{- include "ttygate.confined" $agent.uid | nindent 12 }}
           # Holds back the agent's SIGTERM until no turn is running.
           lifecycle:
             preStop:
@@ -90,8 +94,10 @@ spec:
           volumeMounts:
             - {name: ttygate-tools, mountPath: /opt/ttygate, readOnly: true}
             - {name: ttygate-notify-token, mountPath: /run/ttygate, readOnly: true}
+            {{- if $agent.image }}
             - {name: agent, mountPath: {{ quote $agent.folder }}, subPath: folder}
             - {name: agent, mountPath: {{ quote $agent.home }}, subPath: home}
+            {{- end }}
             {{- with $agent.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: ttygate-tools
