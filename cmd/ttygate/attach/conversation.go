@@ -55,9 +55,6 @@ func (c *conversation) handle(e *event) error {
 	if e.err != nil {
 		return c.disconnected(e.err)
 	}
-	if e.Type == "" {
-		return nil
-	}
 	c.heard = time.Now()
 	if e.socket != nil {
 		c.connected(e)

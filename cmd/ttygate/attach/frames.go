@@ -1,9 +1,7 @@
 package attach
 
 import (
-	"bytes"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -46,7 +44,6 @@ type frame struct {
 	// result, steered and error
 	Status string `json:"status"`
 	Reply  string `json:"reply"`
-	Reason string `json:"reason"`
 	Error  string `json:"error"`
 	Model  string `json:"model"`
 	Parts  []part `json:"parts"`
@@ -86,34 +83,10 @@ func describeParts(parts []part, to *target, conversation string) (lines []strin
 	return lines
 }
 
-// decode skips a field of the wrong type, since parts are the agent's own and
-// must not cost a turn its result. That way is slower, so it is tried second.
+// decode skips a field of the wrong type, as only version 1 of the package does,
+// since parts are the agent's own and must not cost a turn its result.
 func (f *frame) decode(data []byte) {
-	if json.Unmarshal(data, f, jsontext.AllowDuplicateNames(true)) != nil {
-		_ = jsonv1.Unmarshal(data, f) // what is not a frame has no type, and is ignored
-	}
-}
-
-// decodeText is the quick way through a delta or a thought, as the gateway spells
-// them: it appends the text to dst. For any other message, kind is empty.
-func decodeText(message, dst []byte) (kind string, text []byte, seq uint64) {
-	kind = "delta"
-	rest, ok := bytes.CutPrefix(message, []byte(`{"type":"delta","text":`))
-	if !ok {
-		kind = "thought"
-		rest, ok = bytes.CutPrefix(message, []byte(`{"type":"thought","text":`))
-	}
-	comma := bytes.LastIndexByte(rest, ',')
-	if !ok || comma < 0 {
-		return "", dst, 0
-	}
-	digits, ok := bytes.CutPrefix(rest[comma:], []byte(`,"seq":`))
-	seq, seqErr := strconv.ParseUint(string(bytes.TrimSuffix(digits, []byte("}"))), 10, 64)
-	text, textErr := jsontext.AppendUnquote(dst, rest[:comma])
-	if !ok || seqErr != nil || textErr != nil {
-		return "", dst, 0
-	}
-	return kind, text, seq
+	_ = jsonv1.Unmarshal(data, f) // what is not a frame has no type, and is ignored
 }
 
 // A request is a frame to the gateway.

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net/url"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/gobwas/ws"
@@ -17,7 +16,6 @@ import (
 const (
 	firstRetry = 100 * time.Millisecond
 	lastRetry  = 5 * time.Second
-	maxPile    = 8 << 20 // bytes of text waiting to be shown
 )
 
 // An event is a frame, or the end of a connection.
@@ -33,18 +31,16 @@ type link struct {
 	history  bool          // begin with all that the gateway has kept
 	patience time.Duration // give up after an outage this long; zero is never
 	events   chan event    // unbuffered, so that no pong acknowledges a message that will not be shown
-	pile     pile
 
 	// run's own
-	epoch   string
-	after   uint64
-	scratch []byte
+	epoch string
+	after uint64
 }
 
 // start runs the link until stop, which waits for it.
 func (l *link) start(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	l.events, l.pile.ready = make(chan event), make(chan struct{}, 1)
+	l.events = make(chan event)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -102,20 +98,20 @@ func (l *link) connect(ctx context.Context) (greeted bool, err error) {
 	}
 
 	err = sock.serve(ctx, func(message []byte) error {
-		if greeted {
-			l.pass(ctx, message)
-			return ctx.Err()
-		}
-		hello := event{socket: sock}
-		if hello.decode(message); hello.Type != "hello" || hello.Epoch == "" {
+		var e event
+		e.decode(message)
+		switch {
+		case greeted:
+			l.after = cmp.Or(e.Seq, l.after)
+		case e.Type != "hello" || e.Epoch == "":
 			return finalError{fmt.Errorf("%s is not a ttygate gateway: it has no full stream", &l.to.url)}
+		default:
+			greeted, e.socket = true, sock
+			l.greet(&e.frame)
 		}
-		greeted = true
-		l.greet(&hello.frame)
-		l.emit(ctx, hello)
-		return nil
-	}, l.pile.announce)
-	l.flush(ctx)
+		l.emit(ctx, e)
+		return ctx.Err()
+	})
 
 	err = fmt.Errorf("connection lost: %w", err)
 	if closed, ok := errors.AsType[closeError](err); ok {
@@ -137,71 +133,9 @@ func (l *link) greet(hello *frame) {
 	l.epoch, l.to.conversation = hello.Epoch, hello.Conversation
 }
 
-// pass hands a message on. Pieces of text pile up until they are taken, so
-// that a slow terminal does not slow the socket, and many deltas share a draw.
-func (l *link) pass(ctx context.Context, message []byte) {
-	var kind string
-	var seq uint64
-	if kind, l.scratch, seq = decodeText(message, l.scratch[:0]); kind == "" {
-		var e event
-		e.decode(message)
-		l.after = cmp.Or(e.Seq, l.after)
-		l.flush(ctx)
-		l.emit(ctx, e)
-		return
-	}
-	for !l.pile.add(kind, l.scratch, seq) {
-		l.flush(ctx)
-	}
-	l.after = seq
-}
-
-func (l *link) flush(ctx context.Context) {
-	if e := l.pile.take(); e.Type != "" {
-		l.emit(ctx, *e)
-	}
-}
-
 func (l *link) emit(ctx context.Context, e event) {
 	select {
 	case l.events <- e:
 	case <-ctx.Done():
 	}
-}
-
-// A pile is a run of deltas, or of thoughts, that comes before the link's next event.
-type pile struct {
-	ready chan struct{} // there may be something to take
-
-	mu   sync.Mutex
-	kind string
-	text []byte
-	seq  uint64
-}
-
-// add reports false if the pile must be taken first.
-func (p *pile) add(kind string, text []byte, seq uint64) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.kind != "" && (p.kind != kind || len(p.text) > maxPile) {
-		return false
-	}
-	p.kind, p.text, p.seq = kind, append(p.text, text...), seq
-	return true
-}
-
-func (p *pile) announce() {
-	select {
-	case p.ready <- struct{}{}:
-	default:
-	}
-}
-
-// take returns the pile as one frame, which has no type if there was nothing.
-func (p *pile) take() *event {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	e := &event{frame: frame{Type: p.kind, Text: string(p.text), Seq: p.seq}}
-	p.kind, p.text, p.seq = "", p.text[:0], 0
-	return e
 }

@@ -65,8 +65,6 @@ func (p *pipe) run(ctx context.Context, gateway *link, interrupts <-chan os.Sign
 			if err := p.handle(&e); err != nil {
 				return err
 			}
-		case <-gateway.pile.ready:
-			_ = p.handle(gateway.pile.take()) // text is never an error
 		case line, ok := <-lines:
 			p.read(line, ok)
 		case <-ticks.C:

@@ -129,8 +129,8 @@ func (s *socket) send(f ws.Frame) {
 }
 
 // serve passes each message to deliver, which must not keep it, until the
-// connection fails or ctx is done. It calls idle when nothing more is ready.
-func (s *socket) serve(ctx context.Context, deliver func(message []byte) error, idle func()) error {
+// connection fails or ctx is done.
+func (s *socket) serve(ctx context.Context, deliver func(message []byte) error) error {
 	ctx, stop := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	wg.Go(func() {
@@ -141,7 +141,7 @@ func (s *socket) serve(ctx context.Context, deliver func(message []byte) error, 
 		<-ctx.Done()
 		_ = s.conn.SetWriteDeadline(time.Now().Add(closeTimeout)) // wakes the writer, or else it has gone
 	})
-	err := s.readLoop(deliver, idle)
+	err := s.readLoop(deliver)
 	stop()
 	wg.Wait()
 	if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -171,13 +171,10 @@ func (s *socket) writeLoop(ctx context.Context) {
 	}
 }
 
-func (s *socket) readLoop(deliver func([]byte) error, idle func()) error {
+func (s *socket) readLoop(deliver func([]byte) error) error {
 	reader := wsutil.Reader{Source: s.in, State: ws.StateClientSide, MaxMessageSize: maxFrameSize, OnIntermediate: s.control}
 	var message bytes.Buffer
 	for {
-		if s.in.Buffered() == 0 {
-			idle()
-		}
 		header, err := reader.NextFrame()
 		if err != nil {
 			return err

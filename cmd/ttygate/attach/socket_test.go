@@ -34,7 +34,7 @@ func serveAgainst(ctx context.Context, frames []ws.Frame, react func(peer net.Co
 	err = newSocket(conn, nil).serve(ctx, func(message []byte) error {
 		messages = append(messages, string(message))
 		return nil
-	}, func() {})
+	})
 	return messages, err
 }
 

@@ -68,8 +68,6 @@ func runInteractive(ctx context.Context, to target, images []image, interrupts <
 			continue
 		case e := <-gateway.events:
 			err = c.handle(&e)
-		case <-gateway.pile.ready:
-			err = c.handle(gateway.pile.take())
 		case key, ok := <-keys:
 			switch {
 			case !ok:
