@@ -22,6 +22,7 @@ type chat struct {
 
 	queue    []string          // typed lines that wait for our turn to end
 	steers   map[string]string // unsettled ones: the text, by id
+	requeued map[string]string // our steering that is to be a turn: the text, by that turn's id
 	question string            // the open question as shown, so that it is shown once
 	since    time.Time         // when the running turn began, as far as we saw
 	outage   error             // the latest
@@ -30,7 +31,7 @@ type chat struct {
 }
 
 func newChat(to target, images []image, display *screen) *chat {
-	c := &chat{to: to, screen: display, transcript: transcript{screen: display}, editor: newEditor(), steers: map[string]string{}}
+	c := &chat{to: to, screen: display, transcript: transcript{screen: display}, editor: newEditor(), steers: map[string]string{}, requeued: map[string]string{}}
 	c.conversation = conversation{show: c.show, images: images}
 	return c
 }
@@ -116,7 +117,7 @@ func (c *chat) show(f *frame, own bool) {
 	case "hello":
 		c.showHello(f)
 	case "gap":
-		c.transcript.patchy, c.transcript.calls = true, nil
+		c.transcript.patchy, c.transcript.muted, c.transcript.calls = true, false, nil
 		if c.seq > 0 {
 			c.screen.line(yellow, "! some output was missed")
 		}
@@ -129,11 +130,9 @@ func (c *chat) show(f *frame, own bool) {
 	case "message":
 		c.screen.paragraph()
 		c.screen.line(cyan, "● "+f.Text)
+	case unbegun:
+		c.showUnbegun(f, own)
 	case "result":
-		if own && c.current != "" && c.current != f.ID { // never began, and another turn goes on
-			c.transcript.failure(f)
-			return
-		}
 		c.question, c.since = "", time.Now()
 		c.transcript.result(f, describeParts(f.Parts, &c.to, c.hello.Conversation))
 	default:
@@ -160,14 +159,30 @@ func (c *chat) showHello(f *frame) {
 func (c *chat) showInput(f *frame) {
 	c.since = time.Now()
 	c.transcript.reset()
+	delete(c.requeued, f.ID)
 	if f.Source == "schedule" {
 		c.transcript.muted, c.transcript.activity = true, "running a scheduled prompt"
 		return
+	}
+	if f.Truncated {
+		f.Text += " [shortened]"
 	}
 	if f.Attachments > 0 {
 		f.Text = strings.TrimSpace(fmt.Sprintf("%s [%d attached]", f.Text, f.Attachments))
 	}
 	c.transcript.said(prompt, f.Text)
+}
+
+// showUnbegun reports a turn that never ran, if it was our input or our steering.
+func (c *chat) showUnbegun(f *frame, own bool) {
+	text, requeued := c.requeued[f.ID]
+	delete(c.requeued, f.ID)
+	if requeued {
+		c.screen.line(dim, "(not sent: "+text+")")
+	}
+	if own || requeued {
+		c.transcript.failure(f)
+	}
 }
 
 func (c *chat) showQuestion(f *frame) {
@@ -190,6 +205,8 @@ func (c *chat) showSettlement(f *frame) {
 	switch {
 	case ours && (f.Type == "error" || f.Status == "unavailable"):
 		c.queue = append(c.queue, text)
+	case ours && f.Status == "requeue":
+		c.requeued[f.Turn] = text
 	case f.Type == "error":
 		c.screen.line(red, "✗ "+f.Error)
 	case f.Status == "applied":

@@ -197,6 +197,36 @@ func TestSteeringThatIsNotTakenBecomesTheNextTurn(t *testing.T) {
 	}
 }
 
+func TestRequeuedSteeringThatNeverRunsIsNotLostInSilence(t *testing.T) {
+	s := sending(t)
+	s.play(begins)
+	s.say("faster")
+	s.play(ends, fmt.Sprintf(`{"type":"steered","status":"requeue","id":%q,"text":"faster","turn":"next","seq":10}`, s.expectSent("steer faster")),
+		`{"type":"result","id":"next","status":"rejected","reply":"Draining.","seq":11}`)
+	s.expectShown("(not sent: faster)\n✗ rejected: Draining.", 1)
+}
+
+func TestResendThatCrossesItsResultShowsOneReply(t *testing.T) {
+	s := sending(t)
+	s.drop()
+	s.greet("one", 0, false)
+	s.expectSent("input go")
+	s.play(begins, ends, strings.Replace(ends, `,"seq":9`, "", 1))
+	s.expectShown("done", 1)
+}
+
+func TestGapDoesNotHideAReplyAsAScheduledOne(t *testing.T) {
+	s := sending(t)
+	s.play(`{"type":"input","id":"s","source":"schedule","seq":1}`, `{"type":"gap"}`, ends)
+	s.expectShown("done", 1)
+}
+
+func TestCutInputIsMarked(t *testing.T) {
+	s := newScript(t)
+	s.play(`{"type":"input","id":"other","text":"the start","truncated":true,"seq":1}`)
+	s.expectShown("> the start [shortened]", 1)
+}
+
 func TestAnotherTurnsRejectionDoesNotEndOurs(t *testing.T) {
 	s := sending(t)
 	s.play(begins, `{"type":"result","id":"other","status":"rejected","reply":"too many","seq":2}`)
@@ -209,7 +239,7 @@ func TestMessagesAndScheduledRepliesShowOnce(t *testing.T) {
 	s := newScript(t)
 	const message = `{"type":"message","id":"m","text":"report"}`
 	s.play(`{"type":"input","id":"s","source":"schedule"}`, `{"type":"delta","text":"report"}`,
-		`{"type":"result","id":"s","status":"ok","reply":"report"}`, message, message)
+		`{"type":"result","id":"s","status":"ok","reply":"report","seq":3}`, message, message)
 	s.expectShown("report", 1)
 }
 

@@ -19,6 +19,9 @@ const (
 	maxSeen      = 4096 // ids of messages remembered
 )
 
+// unbegun stands in for the type of a result whose turn never began.
+const unbegun = "unbegun"
+
 // A turn is an input of ours that has no result yet.
 type turn struct {
 	id        string
@@ -117,12 +120,15 @@ func (c *conversation) receive(f *frame) {
 	case "ask":
 		c.ask, c.reply = f.Ask, nil
 	case "result":
+		if f.Seq == 0 && !own { // the answer to a resend that crossed the first result
+			return
+		}
 		// A turn that never began may end in the middle of another.
 		if f.ID == c.current || c.current == "" && f.Status != "rejected" {
 			c.running = false
 			c.follow("")
-		} else if !own {
-			return
+		} else {
+			f.Type = unbegun
 		}
 		if own {
 			c.own = nil
@@ -152,9 +158,12 @@ func (c *conversation) tick() {
 }
 
 func (c *conversation) fail(why string) {
-	id := c.own.id
+	failure := frame{Type: "result", ID: c.own.id, Status: "failed", Reply: why}
+	if c.current != "" && c.current != failure.ID {
+		failure.Type = unbegun
+	}
 	c.own = nil
-	c.show(&frame{Type: "result", ID: id, Status: "failed", Reply: why}, true)
+	c.show(&failure, true)
 }
 
 // start begins our turn, as soon as there is a socket. We must have no other.

@@ -32,6 +32,7 @@ type frame struct {
 	// input
 	Source      string `json:"source"`
 	Attachments int    `json:"attachments"`
+	Truncated   bool   `json:"truncated"`
 
 	// tool_call, tool_result and assistant
 	Arguments  string  `json:"arguments"`
@@ -44,6 +45,7 @@ type frame struct {
 	// result, steered and error
 	Status string `json:"status"`
 	Reply  string `json:"reply"`
+	Turn   string `json:"turn"`
 	Error  string `json:"error"`
 	Model  string `json:"model"`
 	Parts  []part `json:"parts"`

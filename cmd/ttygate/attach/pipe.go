@@ -168,7 +168,7 @@ func (p *pipe) show(f *frame, own bool) {
 		}
 	case "ask":
 		p.showQuestion(f)
-	case "result":
+	case "result", unbegun:
 		if own {
 			p.showResult(f)
 		}
