@@ -138,14 +138,15 @@ func TestClientRunsAnUnconfirmedInputOnce(t *testing.T) {
 		return true
 	}
 	for _, c := range []struct {
-		name, text       string
-		arrives, restart bool
-		outcome          string
+		name, text               string
+		arrives, restart, buried bool
+		outcome                  string
 	}{
 		{name: "input lost", text: "echo hi", outcome: "resolved"},
 		{name: "confirmation lost", text: "echo hi", arrives: true, outcome: "resolved"},
 		{name: "gateway restarted", text: "echo hi", arrives: true, restart: true, outcome: "rejected"},
-		{name: "input left the log", text: "flood", arrives: true, outcome: "rejected"},
+		{name: "input left the log", text: "flood", arrives: true, outcome: "resolved"},
+		{name: "result left the log", text: "echo hi", arrives: true, buried: true, outcome: "rejected"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -162,11 +163,16 @@ func TestClientRunsAnUnconfirmedInputOnce(t *testing.T) {
 			if c.restart {
 				s.Restart()
 			}
+			turns := 2
+			if c.buried {
+				s.Open("conversation_id=c").Turn("flood")
+				turns++
+			}
 			s.network.up()
 
 			equal(t, "outcome", n.outcome().Type, c.outcome)
 			equal(t, "the waiting input's reply", n.outcome().Reply, "next")
-			equal(t, "turns", len(s.requests()), 2)
+			equal(t, "turns", len(s.requests()), turns)
 		})
 	}
 }
@@ -190,8 +196,8 @@ func TestClientRenewsOnTheOpenSocket(t *testing.T) {
 	s := start(t, nil, nil)
 	n := startNode(t, s, s.Token, s.URL("/v1/tickets"), "3s")
 	first := n.until("auth").Get("expires_at").(string)
-	if renewed := n.until("auth").Get("expires_at").(string); renewed <= first {
-		t.Errorf("expiry went from %s to %s", first, renewed)
+	for n.until("auth").Get("expires_at").(string) <= first { // a renewal that is slow to be confirmed is repeated, maybe in the same second
+		continue
 	}
 	n.call("input", "echo hi")
 	equal(t, "reply", n.outcome().Reply, "hi")

@@ -101,6 +101,14 @@ func TestMarkdown(t *testing.T) {
 		contains(t, p.eval(fmt.Sprintf("new Prose().set(%q).node.innerHTML", source)), want)
 	}
 
+	equal(t, "an override of direction reverses an address", p.eval(`{measure() {
+		const link = document.querySelector("#transcript").appendChild(new Prose().set("\u202ehttps://e.com/a").node).querySelector("a");
+		const start = new Range();
+		start.setStart(link.firstChild, 0);
+		start.setEnd(link.firstChild, 1);
+		return start.getBoundingClientRect().left > link.getBoundingClientRect().left + 1;
+	}}.measure()`), "false")
+
 	// However a text is cut into tokens, it must end up as if it had come whole.
 	equal(t, "a text that streams differently", p.eval(`{find() {
 		let seed = 1;

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"image"
 	"image/png"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	cdpbrowser "github.com/chromedp/cdproto/browser"
@@ -55,6 +57,82 @@ func TestSteeringThatComesTooLateIsTheNextTurn(t *testing.T) {
 	resume()
 	p.sees(".reply", "late").idle()
 	equal(t, "transcript", p.texts(".user .text, .reply"), "pause|before after|echo late|late")
+}
+
+// withhold keeps back the page's frames of one type until release() sends the last. With alsoNow it is sent twice.
+func (p *tab) withhold(frameType string, alsoNow bool) *tab {
+	p.eval(fmt.Sprintf(`{patch() {
+		const send = WebSocket.prototype.send;
+		WebSocket.prototype.send = function (data) {
+			const wanted = JSON.parse(data).type === %q;
+			if (wanted) window.release = () => send.call(this, data);
+			if (!wanted || %t) send.call(this, data);
+		};
+	}}.patch()`, frameType, alsoNow))
+	return p
+}
+
+func TestSteeringThatCrossesTheResultIsTheNextTurn(t *testing.T) {
+	t.Parallel()
+	script, resume := pausing()
+	p := start(t, nil, script).signIn(t).enter("pause").sees(".reply", "before")
+	p.withhold("steer", false).enter("echo late").sees(".unconfirmed", "echo late")
+	resume()
+	p.idle().eval("release()")
+	equal(t, "transcript", p.sees(".reply", "late").idle().texts(".user .text, .reply"), "pause|before after|echo late|late")
+	equal(t, "problem", p.texts("#problem"), "")
+}
+
+// settling is a site whose agent at once gives all steering this status, and has the script of pausing.
+func settling(t *testing.T, status string) (_ *site, resume func()) {
+	script, resume := pausing()
+	agent := harness.StartAgent(t, demo.Options{Script: script, Wrap: func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.HasSuffix(r.URL.Path, "/live-input") {
+				fmt.Fprintf(w, `{"status":%q}`, status)
+			} else {
+				next.ServeHTTP(w, r)
+			}
+		})
+	}})
+	return new(site).launch(t, harness.Config{AgentURL: agent.URL()}), resume
+}
+
+func TestSteeringThatIsNotTakenIsTheNextTurn(t *testing.T) {
+	t.Parallel()
+	s, resume := settling(t, "unavailable")
+	p := s.signIn(t).enter("pause").sees(".reply", "before").enter("echo late").sees(".unconfirmed", "echo late")
+	resume()
+	equal(t, "transcript", p.sees(".reply", "late").idle().texts(".user .text, .reply"), "pause|before after|echo late|late")
+}
+
+func TestRequeuedSteeringThatNeverRunsStaysOnThePage(t *testing.T) {
+	t.Parallel()
+	s, _ := settling(t, "requeue")
+	p := s.signIn(t).enter("pause").sees(".reply", "before")
+	for range 8 { // as many as may wait
+		waiting := s.Open("conversation_id=c")
+		waiting.Send(harness.Input("echo waiting"))
+		waiting.Send(harness.Input("echo refused"))
+		waiting.Until("error")
+	}
+	p.enter("echo late").sees(".failure", "Not run").sees(".user:not(.unconfirmed)", "echo late")
+}
+
+func TestResendThatCrossesItsResultShowsOneReply(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, nil).signIn(t).withhold("input", true)
+	p.enter("echo one").sees(".reply", "one").idle().eval("release()")
+	equal(t, "replies", p.enter("echo two").sees(".reply", "two").idle().texts(".reply"), "one|two")
+}
+
+func TestCutInputIsNotRecalled(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	other := s.Open("conversation_id=c&stream=full")
+	other.Turn("echo whole")
+	other.Turn("model " + strings.Repeat("x", 300<<10))
+	equal(t, "recalled bytes", len(s.signIn(t).sees(".user .hint", "shortened").press(kb.ArrowUp).draft()), len("echo whole"))
 }
 
 func TestReloadInMidTurn(t *testing.T) {

@@ -15,7 +15,7 @@
  * @typedef {{type: "tool_call", id: string, name: string, arguments: string, synthetic?: boolean}} ToolCall
  * @typedef {{type: "tool_result", id: string, name: string, content: string, durationMs: number, isError?: boolean}} ToolResult
  * @typedef {{type: "input", id: string, text: string, attachments: number, truncated?: boolean, source?: string}} TurnStart
- * @typedef {{type: "steered", id?: string, text: string, status: string, reason?: string}} Steered
+ * @typedef {{type: "steered", id?: string, text: string, status: string, reason?: string, turn?: string}} Steered
  * @typedef {{seq?: number} & (Hello | TurnStart | Result | ToolCall | ToolResult | Steered
  *   | {type: "delta" | "thought" | "replace" | "status" | "warning", text: string}
  *   | {type: "step", n: number} | {type: "assistant", content: string} | {type: "tool_progress", id: string, content: string}
@@ -42,6 +42,7 @@
  * @property {string} json
  * @property {WebSocket} [sentOn]
  * @property {boolean} [confirmed]
+ * @property {boolean} [doubtful] A gap may have hidden its frames.
  * @property {(result: Result) => void} resolve
  * @property {(error: Error) => void} reject
  */
@@ -234,12 +235,16 @@ export class Client {
   /** @param {Frame} frame */
   #receive(frame) {
     if (this.#closed) return;
+    // A resend that crossed its own result gets that result again.
+    if (frame.type === "result" && !frame.seq && frame.id !== this.#inputs[0]?.id) return;
     if (frame.type === "hello") this.#greet(frame);
     else this.#seq = frame.seq ?? this.#seq;
     if (frame.type === "auth") this.#planRenewal(frame.expires_at);
     this.#followTurns(frame);
 
-    if (!this.#caughtUp && (frame.type === "gap" || this.#seq >= (this.hello?.seq ?? 0))) {
+    const replayed = frame.type === "auth" || this.#seq >= (this.hello?.seq ?? 0);
+    if (replayed && !this.running && this.#inputs[0]?.doubtful) this.#settle(new Error(LOST));
+    if (!this.#caughtUp && (frame.type === "gap" || replayed)) {
       this.#caughtUp = true;
       this.#sendInput();
       if (this.#stopping) this.#send({ type: "cancel", id: this.#stopping });
@@ -261,14 +266,12 @@ export class Client {
     this.#seq = 0;
     this.#history = previous ? 0 : hello.seq;
     this.#loseTrack();
+    if (this.#inputs[0]?.sentOn) this.#settle(new Error(LOST));
   }
 
-  // The gateway knows an input's id only while it is in the log. After a gap or a new epoch, a resend could run it twice.
   #loseTrack() {
     this.running = this.hello?.running ?? false;
     this.#turn = undefined;
-    const sentOn = this.#inputs[0]?.sentOn;
-    if (sentOn && sentOn !== this.#socket) this.#settle(new Error(LOST));
   }
 
   /** @param {Frame} frame */
@@ -276,7 +279,11 @@ export class Client {
     const own = this.#inputs[0]?.sentOn ? this.#inputs[0] : undefined;
     switch (frame.type) {
       case "gap":
-        return this.#loseTrack();
+        this.#loseTrack();
+        if (!own || own.sentOn === this.#socket) return;
+        // Its result may still come. The answer to a renewal marks the end of the replay, even of an empty one.
+        own.doubtful = true;
+        return this.#send({ type: "auth", token: this.#ticket });
       case "input":
         this.running = true;
         this.#turn = frame.id;
@@ -296,9 +303,10 @@ export class Client {
     }
   }
 
+  // The gateway knows an input's id only while it is in the log. After a gap or a new epoch, a resend could run it twice.
   #sendInput() {
     const input = this.#inputs[0];
-    if (!input || input.confirmed || input.sentOn === this.#socket || !this.#caughtUp || !this.hello) return;
+    if (!input || input.confirmed || input.doubtful || input.sentOn === this.#socket || !this.#caughtUp || !this.hello) return;
     const limit = this.hello.limits.messageBytes;
     if (new Blob([input.json]).size > limit) return this.#settle(new Error(`The message is over the gateway's limit of ${limit} bytes.`));
     input.sentOn = this.#socket;

@@ -125,6 +125,19 @@ export class Conversation {
     if (text && problem) this.#giveBack(id, { text, attachments: [] }, problem);
   }
 
+  /**
+   * Makes steering that was not taken the next turn, and says whether it was this page's.
+   * @param {string} id
+   */
+  #steerAsTurn(id = "") {
+    const text = this.#steering.get(id);
+    if (!text) return false;
+    this.#endSteering(id);
+    this.#transcript.withdraw(id);
+    this.#runTurn({ text, attachments: [] });
+    return true;
+  }
+
   /** @param {Frame} frame @param {boolean} live */
   #onFrame(frame, live) {
     switch (frame.type) {
@@ -135,12 +148,14 @@ export class Conversation {
         this.#access.accepted(frame);
         break;
       case "input":
-        if (!live && !frame.source) this.#composer.remember(frame.text);
+        if (!live && !frame.source && !frame.truncated) this.#composer.remember(frame.text);
         break;
       case "steered":
+        if (frame.status === "unavailable" && this.#steerAsTurn(frame.id)) return;
         this.#endSteering(frame.id ?? "");
         break;
       case "error":
+        if (!this.#client.running && this.#steerAsTurn(frame.id)) return; // it crossed the end of its turn
         showProblem(frame.error);
         this.#endSteering(frame.id ?? "", frame.error);
     }

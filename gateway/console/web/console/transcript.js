@@ -216,11 +216,11 @@ export class Transcript {
   }
 
   /** @param {Steered} steered */
-  #showSteering({ id = "", text, status, reason }) {
-    const bubble = userBubble(text, [], STEERING[status] ?? facts("Not delivered", reason));
+  #showSteering({ id = "", text, status, reason, turn = "" }) {
     const own = this.#confirm(id);
-    if (status === "requeue") own?.remove(); // it comes back as the next turn's input
-    else if (own) own.replaceWith(bubble);
+    if (status === "requeue") return own && this.#unconfirmed.set(turn, own); // that turn's input moves it, or its failure follows it
+    const bubble = userBubble(text, [], STEERING[status] ?? facts("Not delivered", reason));
+    if (own) own.replaceWith(bubble);
     else this.#add(bubble);
   }
 
