@@ -11,7 +11,7 @@ import (
 // What the bookkeeping itself weighs, so that many small things are bounded too.
 const (
 	chunkCost        = 64
-	entryCost        = 64
+	entryCost        = 96
 	endCost          = 256
 	conversationCost = 1024
 )

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/google/uuid"
@@ -38,7 +39,7 @@ func (s *Session) Handle(message *Spooled) *Renewal {
 	if err == nil {
 		switch command.Type {
 		case "input":
-			s.confirmReplyLocked()
+			s.confirmRepliesLocked(func(owed *receipt) bool { return owed.writtenWithin(math.MaxInt64) })
 			err = s.inputLocked(input, command)
 		case "cancel":
 			s.cancelLocked(command.ID)

@@ -42,8 +42,8 @@ type conversation struct {
 	parked     bool      // kept only for resuming, and so counted against the budget
 	lastViewed time.Time // when the last such socket left
 
-	mail      mail
-	lastReply *reply
+	mail    mail
+	replies []*reply // sent, and not yet confirmed
 }
 
 // unlock settles what follows from any change, releases the lock, and then writes.

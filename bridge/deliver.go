@@ -44,7 +44,7 @@ type whereabout struct {
 }
 
 func (w *whereabout) reached(s *Session) bool {
-	return s.serial <= w.serial || s.full && (s.firstSeq <= w.seq || s.resumed && w.replayed)
+	return s.serial <= w.serial || s.full && (s.firstSeq <= w.seq || w.replayed && s.after >= w.seq)
 }
 
 // Deliver sends messages to a conversation's sockets, and reports whether one showed that it has them.
@@ -98,12 +98,12 @@ func (s *Session) probeLocked() {
 	}
 }
 
-// Answered takes the client's answer to a probe: it has every frame before that. Probe 0 is a mere sign of life.
+// Answered takes the client's answer to a probe: it has every frame before that.
 func (s *Session) Answered(probe uint64) {
 	c := s.conversation
 	c.mu.Lock()
-	s.confirmReplyLocked()
 	genuine := probe > 0 && probe <= s.probed
+	s.confirmRepliesLocked(func(owed *receipt) bool { return genuine && owed.probe > 0 && owed.probe <= probe })
 	inTime := genuine && c.concludeDeliveriesLocked(true, func(d *delivery) bool { return d.probe <= probe })
 	if inTime {
 		c.mail.responsive = s

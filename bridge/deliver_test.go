@@ -115,36 +115,79 @@ func TestAHeldReplyArrivesOnceEitherWay(t *testing.T) {
 	}
 }
 
-func TestAReplyIsHeldIfItCannotHaveBeenRead(t *testing.T) {
+func TestAReplyIsHeldOnlyIfNoSocketCanHaveReadIt(t *testing.T) {
 	agent, err := demo.Start(demo.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer agent.Close()
-	for name, test := range map[string]struct {
-		full, written, answeredPing, silent bool
-		held                                int
-	}{
-		"dropped after the write":   {written: true},
-		"dropped before the write":  {held: 1},
-		"asleep":                    {written: true, silent: true, held: 1},
-		"asleep on the full stream": {full: true, written: true, silent: true, held: 1},
-		"asleep only later":         {written: true, answeredPing: true, silent: true},
-	} {
-		h := newHub(t, agent, 1<<20)
-		c := attach(t, h, Attachment{Conversation: "a", Full: test.full})
+	// turn runs one on a socket of its own, which then goes without a word.
+	turn := func(h *Hub) {
+		c := attach(t, h, Attachment{Conversation: "a"})
 		c.say(`{"type":"input","text":"echo hi"}`)
 		h.runners.Wait()
-		if test.written {
-			c.read()
-		}
-		if test.answeredPing {
-			c.Answered(0)
-		}
+		c.leave()
+	}
+	asleep := func(c *client) {
+		c.read()
 		c.Detach()
-		c.Release(test.silent)
+		c.Release(0)
+	}
+	for name, test := range map[string]struct {
+		then func(h *Hub, viewer *client, epoch string)
+		held int
+	}{
+		"gone before the write": {func(_ *Hub, c *client, _ string) { c.leave() }, 1},
+		"gone after the write":  {func(_ *Hub, c *client, _ string) { c.read(); c.leave() }, 0},
+		"gone with later frames unsent": {func(h *Hub, c *client, _ string) {
+			c.read()
+			publish(h, "a", 1)
+			c.leave()
+		}, 0},
+		"asleep":                   {func(_ *Hub, c *client, _ string) { c.Chase(); asleep(c) }, 1},
+		"asleep through two turns": {func(h *Hub, c *client, _ string) { turn(h); asleep(c) }, 2},
+		"asleep only after a probe": {func(_ *Hub, c *client, _ string) {
+			c.Chase()
+			c.answerProbes()
+			asleep(c)
+		}, 0},
+		"asleep, and resumed meanwhile": {func(h *Hub, c *client, epoch string) {
+			resumed := attach(t, h, Attachment{Conversation: "a", Full: true, Resume: true, Epoch: epoch})
+			resumed.read()
+			resumed.leave()
+			asleep(c)
+		}, 0},
+	} {
+		h := newHub(t, agent, 1<<20)
+		viewer := attach(t, h, Attachment{Conversation: "a", Full: true})
+		epoch := viewer.read()[0].Epoch
+		turn(h)
+		test.then(h, viewer, epoch)
 		if held := h.config.Mailbox.(*mailbox).held; len(held) != test.held {
 			t.Errorf("%s: held %v", name, held)
 		}
+		requireEmpty(t, h)
 	}
+}
+
+func TestAResumeWithAGapStillGetsTheHeldReply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHub(t, nil, 1<<20)
+		watcher := attach(t, h, Attachment{Conversation: "a", Watch: true})
+		defer watcher.leave()
+		publish(h, "a", 1)
+		publish(h, "a", 1) // stands for the result
+		c := h.lock("a")
+		held := c.claimReplyLocked(&reply{seq: 2}, true)
+		c.log.dropBefore(3)
+		c.unlock()
+
+		resumed := attach(t, h, Attachment{Conversation: "a", Full: true, Resume: true, Epoch: watcher.read()[0].Epoch, After: 1})
+		defer resumed.leave()
+		outcome := deliver(t, h, schedule.Message{ID: held.heldAs, Text: "done"})
+		synctest.Wait()
+		if got := resumed.answerProbes(); got != "hello gap message" || <-outcome != "1 true" {
+			t.Errorf("got %s", got)
+		}
+	})
 }

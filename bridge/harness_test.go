@@ -70,6 +70,7 @@ type client struct {
 	*Session
 	t       *testing.T
 	partial []byte
+	offset  int64
 
 	mu   sync.Mutex
 	shed int
@@ -98,7 +99,7 @@ func (c *client) wasShed() bool {
 
 func (c *client) leave() {
 	c.Detach()
-	c.Release(false)
+	c.Release(c.offset)
 }
 
 func (c *client) say(format string, args ...any) {
@@ -117,7 +118,8 @@ var testFraming = &Framing{
 func (c *client) read() (frames []frame) {
 	for more := true; more; {
 		var piece []byte
-		piece, more, _ = c.Take(make([]byte, 0, 97), testFraming)
+		piece, more, _ = c.Take(make([]byte, 0, 97), c.offset, testFraming)
+		c.offset += int64(len(piece))
 		c.partial = append(c.partial, piece...)
 	}
 	for line := range bytes.Lines(bytes.TrimPrefix(c.partial, []byte("\n"))) {

@@ -66,7 +66,7 @@ func TestAStalledSocketIsShedAndItsNeighbourIsNot(t *testing.T) {
 	buffer := make([]byte, 0, 1<<20)
 	for sent := 0; !stalled.wasShed(); sent += 256 << 10 {
 		publish(h, "a", 256<<10)
-		if healthy.Take(buffer, testFraming); sent > maxQueueBytes+1<<20 {
+		if healthy.Take(buffer, 0, testFraming); sent > maxQueueBytes+1<<20 {
 			t.Fatal("the queue has no bound")
 		}
 	}
@@ -94,7 +94,7 @@ func TestAllLogsAndQueuesTogetherStayInTheBudget(t *testing.T) {
 	}
 	for round := range 500 {
 		publish(h, fmt.Sprint(round%50), 64<<10)
-		clients[1+round%50].Take(make([]byte, 0, 4096), testFraming) // it stalls inside a frame
+		clients[1+round%50].Take(make([]byte, 0, 4096), 0, testFraming) // it stalls inside a frame
 		publish(h, "healthy", 10)
 		if healthy.read(); h.memory.used.Load() > budget {
 			t.Fatalf("%d bytes in use", h.memory.used.Load())

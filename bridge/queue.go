@@ -13,12 +13,13 @@ type Framing struct {
 	Probe  func(dst []byte, probe uint64) []byte // asks the client to answer with this number
 }
 
-// An entry is frames, or a probe behind them.
+// An entry is frames, or a probe or a receipt behind them.
 type entry struct {
-	chunk  *chunk
-	lines  []byte // the part of chunk that is still to be sent
-	probe  uint64
-	replay bool // bounded by the log, so not counted against the queue
+	chunk   *chunk
+	lines   []byte // the part of chunk that is still to be sent
+	probe   uint64
+	receipt *receipt
+	replay  bool // bounded by the log, so not counted against the queue
 }
 
 func (e *entry) size() int { return len(e.lines) + entryCost }
@@ -35,7 +36,6 @@ type queue struct {
 	unsent   int  // bytes left of a frame that has been begun
 	stalled  int  // bytes that the socket has taken and not written
 	closed   bool // takes nothing more
-	dropped  bool // some frame was never taken
 }
 
 // push reports false if the queue overflows. The check comes first, so that a single frame of any size fits.
@@ -43,7 +43,6 @@ func (q *queue) push(e entry) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed || q.size-q.replayed > maxQueueBytes {
-		q.dropped = true
 		return q.closed
 	}
 	if n := len(q.entries); e.chunk != nil && n > q.head && q.entries[n-1].chunk == e.chunk { // it has grown
@@ -68,14 +67,16 @@ func (q *queue) push(e entry) bool {
 
 // take appends queued frames to dst until it is full. It stops between frames
 // if it can, where pings and pongs may go. A large frame takes several calls.
-func (q *queue) take(dst []byte, framing *Framing) (_ []byte, more, midFrame bool) {
+func (q *queue) take(dst []byte, offset int64, framing *Framing) (_ []byte, more, midFrame bool) {
 	const headerRoom = 16
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	start := len(dst)
 	for full := false; q.head < len(q.entries) && !full; {
 		e := &q.entries[q.head]
-		if e.chunk == nil {
+		if e.receipt != nil {
+			e.receipt.written.Store(offset + 1)
+		} else if e.chunk == nil {
 			if len(dst)+headerRoom > cap(dst) {
 				break
 			}
@@ -127,19 +128,17 @@ func (q *queue) close() {
 	q.truncateLocked(keep)
 }
 
-// abort drops everything, and reports whether any frame has ever been dropped.
-func (q *queue) abort() bool {
+// abort drops everything.
+func (q *queue) abort() {
 	q.stall(0)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
 	q.truncateLocked(q.head)
-	return q.dropped
 }
 
 func (q *queue) truncateLocked(end int) {
 	for i := end; i < len(q.entries); i++ {
-		q.dropped = q.dropped || q.entries[i].chunk != nil
 		q.dropLocked(&q.entries[i])
 	}
 	q.entries, q.head = append([]entry(nil), q.entries[q.head:end]...), 0
@@ -160,13 +159,6 @@ func (q *queue) held() int {
 		return q.stalled + max(q.size, q.entries[q.head].chunk.cost())
 	}
 	return q.stalled + q.size
-}
-
-// allTaken reports whether the socket has taken every frame that it was given.
-func (q *queue) allTaken() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.size == 0 && !q.dropped
 }
 
 func (q *queue) isClosed() bool {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator"
@@ -41,18 +42,19 @@ type Session struct {
 	socket       Socket
 	subject      string
 	full, watch  bool
-	resumed      bool   // it continues an earlier socket's stream
+	after        uint64 // the last frame that an earlier socket of the client's got
 	serial       uint64 // rises with each session of the conversation
 	firstSeq     uint64 // the first logged frame that it was sent
 
-	queue queue
+	queue    queue
+	unprobed atomic.Bool // it owes a receipt that no probe has asked for
 
 	// Under the conversation's lock.
-	turn        *turn  // the one whose result it awaits
-	shown       string // the last question that a plain socket was shown
-	probed      uint64 // the last probe that it was sent
-	unconfirmed *reply // the last that it was sent, until the client is heard from again
-	unflushed   bool
+	turn      *turn      // the one whose result it awaits
+	shown     string     // the last question that a plain socket was shown
+	probed    uint64     // the last probe that it was sent
+	receipts  []*receipt // that it owes
+	unflushed bool
 }
 
 // Attach joins a socket to a conversation, and queues hello and any replay.
@@ -78,7 +80,7 @@ func (h *Hub) Attach(socket Socket, a Attachment, bind func(*Session)) {
 	s.sendLocked(hello.Line())
 	if s.full {
 		s.replayLocked(a)
-		s.resumeReplyLocked()
+		s.resumeRepliesLocked()
 	}
 	if !s.watch {
 		c.attached++
@@ -137,7 +139,7 @@ func (s *Session) replayLocked(a Attachment) {
 	case !a.Resume:
 		want = c.finishedBeforeLocked()
 	case a.Epoch == c.epoch && a.After < c.log.next:
-		want, s.resumed = a.After+1, true
+		want, s.after = a.After+1, a.After
 	default: // all that is kept, which is what after=0 alone asks for
 		known = a.Epoch == "" && a.After == 0
 	}
@@ -179,25 +181,27 @@ func (s *Session) Detach() {
 func (s *Session) Discard() { s.queue.close() }
 
 // Release frees the queue of a detached session, once its socket has stopped writing.
-// If what was written may be lost, or frames were left unsent, its last reply is held.
-func (s *Session) Release(lost bool) {
-	unsent := s.queue.abort()
+// The client is known to have the first received bytes of what was written; replies beyond that are held.
+func (s *Session) Release(received int64) {
+	s.queue.abort()
 	c := s.conversation
 	c.mu.Lock()
 	i := slices.Index(c.leaving, s)
 	c.leaving = slices.Delete(c.leaving, i, i+1)
-	unreceived := s.leaveReplyLocked(lost || unsent)
+	lost := s.leaveRepliesLocked(received)
 	c.unlock()
-	c.hold(unreceived)
+	for _, r := range lost {
+		c.hold(r)
+	}
 }
 
 // Stalled reports how many bytes the socket has taken and cannot write yet, so that they count as buffered.
 func (s *Session) Stalled(bytes int) { s.queue.stall(bytes) }
 
-// Take appends queued frames to dst, up to its capacity. It reports whether
-// more are queued, and whether it stopped inside one. Only one call may run at a time.
-func (s *Session) Take(dst []byte, framing *Framing) (_ []byte, more, midFrame bool) {
-	return s.queue.take(dst, framing)
+// Take appends queued frames to dst, up to its capacity, for a socket that has written offset
+// bytes. It reports whether more are queued, and whether it stopped inside one. Only one call may run at a time.
+func (s *Session) Take(dst []byte, offset int64, framing *Framing) (_ []byte, more, midFrame bool) {
+	return s.queue.take(dst, offset, framing)
 }
 
 // Refuse sends an error for the client's frame that had this id, or none.

@@ -77,11 +77,9 @@ func (s *socket) readControl(header ws.Header, frame io.Reader) error {
 		s.queueControl(ws.OpPong, payload)
 		s.Flush()
 	case header.OpCode == ws.OpPong:
-		var probe uint64
 		if len(payload) == 8 {
-			probe = binary.BigEndian.Uint64(payload)
+			s.session.Answered(binary.BigEndian.Uint64(payload))
 		}
-		s.session.Answered(probe)
 	case len(payload) == 0:
 		return closedByClient(ws.StatusNoStatusRcvd)
 	default:

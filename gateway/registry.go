@@ -121,6 +121,7 @@ func (s *socket) inspect(now time.Time) {
 	if s.heard.Swap(false) {
 		s.quiet = 0
 	}
+	s.session.Chase()
 	spent := s.inMessage.Load()
 	if spent > 0 {
 		s.inMessage.CompareAndSwap(spent, spent+1)

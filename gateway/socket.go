@@ -52,16 +52,20 @@ func (s *socket) serve() {
 	if why.discards {
 		s.session.Discard()
 	}
-	// Did the client get what was written? If it ended the socket, its last packet has acknowledged all that it got.
-	lost := s.wire.unacknowledged()
+	// If the client ended the socket, its last packet has acknowledged all that it read.
+	received := s.wire.acknowledged()
 	if why.code != 0 {
-		answered := s.sayGoodbye(why)
-		lost = lost && (why.label == "client" || !answered && s.wire.unacknowledged())
+		s.sayGoodbye(why)
+	}
+	if why == closeSilent {
+		received = 0 // its host may be awake, but it has answered no probe
+	} else if why.label != "client" {
+		received = max(received, s.wire.acknowledged())
 	}
 	s.wire.Close()
 	s.stopWriting()
 	s.stalled.Wait()
-	s.session.Release(lost || why == closeSilent)
+	s.session.Release(received)
 	s.gateway.config.Metrics.Closes[why.label].Inc()
 }
 
@@ -84,14 +88,14 @@ func (s *socket) Shed(atOnce bool) {
 }
 
 // sayGoodbye sends what is queued and the close frame, and gives the client a moment to answer.
-func (s *socket) sayGoodbye(why *closing) (answered bool) {
+func (s *socket) sayGoodbye(why *closing) {
 	said := make(chan struct{})
 	s.mu.Lock()
 	s.goodbye = said
 	over := s.over
 	s.mu.Unlock()
 	if over {
-		return false
+		return
 	}
 	giveUp := time.AfterFunc(sayGoodbyeWithin, func() { s.wire.Close() })
 	defer giveUp.Stop()
@@ -99,12 +103,11 @@ func (s *socket) sayGoodbye(why *closing) (answered bool) {
 	<-said
 
 	if why.label == "client" {
-		return true
+		return
 	}
 	_ = s.wire.tcp.CloseWrite()
 	_ = s.wire.SetReadDeadline(time.Now().Add(lingerFor))
-	n, _ := io.Copy(io.Discard, s.wire.Conn)
-	return n > 0
+	_, _ = io.Copy(io.Discard, s.wire.Conn)
 }
 
 // endTLS queues the alert that tells the client that nothing was cut off.

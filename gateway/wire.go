@@ -42,6 +42,8 @@ type wire struct {
 	arrived time.Time
 	weight  int
 
+	sent atomic.Int64 // bytes that the kernel has taken since the cork
+
 	mu        sync.Mutex // TLS also writes from Read, to answer a key update
 	corked    bool
 	buffer    *writeBuffer
@@ -129,11 +131,15 @@ func (w *wire) send() (rest []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
+	w.sent.Add(int64(n))
 	return append([]byte(nil), collected[n:]...), nil
 }
 
-// unacknowledged reports whether the client's host has yet to acknowledge some of what was written.
-func (w *wire) unacknowledged() (some bool) {
-	_ = w.raw.Control(func(fd uintptr) { some = nonblock.Unacknowledged(fd) }) // fails only once closed
-	return some
+// acknowledged is how much of sent the client's host has confirmed, or 0 once the connection is closed.
+func (w *wire) acknowledged() (bytes int64) {
+	_ = w.raw.Control(func(fd uintptr) {
+		sent := w.sent.Load()
+		bytes = sent - nonblock.Unacknowledged(fd)
+	})
+	return bytes
 }

@@ -115,7 +115,7 @@ func (s *socket) encode() (more, last bool, err error) {
 	why, closeIsDue := s.closing, s.goodbye != nil
 	s.mu.Unlock()
 
-	b, more, s.midFrame = s.session.Take(b, framing)
+	b, more, s.midFrame = s.session.Take(b, s.wire.sent.Load(), framing)
 	if last = closeIsDue && !more; last && !s.midFrame {
 		b = why.appendFrame(buffer[:len(b)])
 	}
@@ -137,7 +137,8 @@ func (s *socket) waitForClient(rest []byte, last bool) {
 	}
 	s.stalled.Go(func() {
 		s.session.Stalled(len(rest))
-		_, err := s.wire.Conn.Write(rest)
+		n, err := s.wire.Conn.Write(rest)
+		s.wire.sent.Add(int64(n))
 		s.session.Stalled(0)
 		s.heard.Store(true) // it reads, though a ping may be far behind in what it has yet to read
 		if !s.wrote(err, last) {

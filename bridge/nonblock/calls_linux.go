@@ -37,8 +37,8 @@ func acknowledge(fd uintptr, delayNext bool) {
 	}
 }
 
-// Unacknowledged reports whether the peer has yet to acknowledge some of what was written.
-func Unacknowledged(fd uintptr) bool {
-	bytes, err := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ)
-	return err == nil && bytes > 0
+// Unacknowledged is how much of what was written the peer has yet to acknowledge.
+func Unacknowledged(fd uintptr) int64 {
+	bytes, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ) // 0 if it fails
+	return int64(bytes)
 }

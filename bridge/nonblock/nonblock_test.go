@@ -63,7 +63,7 @@ func TestReadTellsNothingYetFromTheEnd(t *testing.T) {
 
 func TestWriteToAPeerThatDoesNotReadTakesLessAndLess(t *testing.T) {
 	fd, _ := pair(t)
-	if Unacknowledged(fd) {
+	if Unacknowledged(fd) > 0 {
 		t.Error("something is unacknowledged before any write")
 	}
 	for n, buffer := 1, make([]byte, 1<<20); n > 0; {
@@ -72,7 +72,7 @@ func TestWriteToAPeerThatDoesNotReadTakesLessAndLess(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if runtime.GOOS == "linux" && !Unacknowledged(fd) {
+	if runtime.GOOS == "linux" && Unacknowledged(fd) == 0 {
 		t.Error("a full connection has nothing unacknowledged")
 	}
 }
