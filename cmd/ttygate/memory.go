@@ -31,13 +31,17 @@ func tendMemory(ctx context.Context, log zerolog.Logger) {
 
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	var lastSecond, lastReturn uint64
+	var mostGoroutines int
 	everySecond(ctx, func() {
 		metrics.Read(samples)
 		allocated, live := samples[0].Value.Uint64(), samples[1].Value.Uint64()
-		if allocated-lastSecond < quietBytes && allocated-lastReturn > max(worthReturning, live/4) {
+		goroutines := runtime.NumGoroutine()
+		mostGoroutines = max(mostGoroutines, goroutines)
+		socketsLeft := mostGoroutines > 2*goroutines+100 // which makes garbage without allocating
+		if allocated-lastSecond < quietBytes && (socketsLeft || allocated-lastReturn > max(worthReturning, live/4)) {
 			runtime.GC() // pooled buffers survive one collection
 			debug.FreeOSMemory()
-			lastReturn = allocated
+			lastReturn, mostGoroutines = allocated, goroutines
 		}
 		lastSecond = allocated
 	})
