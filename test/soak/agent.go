@@ -5,7 +5,9 @@ import (
 	"hash/crc32"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 
 const (
 	floodPrefix = "flood "
+	thinking    = 40 * time.Millisecond // time for a client to vanish before its reply begins
 	stalls      = "agent stalls in a request"
 )
 
@@ -40,9 +43,9 @@ type agent struct {
 	url      string
 	ledger   *ledger
 	running  *demo.Agent
-	trouble  spell // any of its faults
 	stalled  atomic.Bool
 	babbling atomic.Bool
+	latest   sync.Map // conversation → the reply of its latest turn
 }
 
 func startAgent(l *ledger) (*agent, error) {
@@ -67,6 +70,12 @@ func (a *agent) kill() { a.running.Close() }
 
 func (a *agent) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The gateway sends this before the conversation's next turn, and may have hung up with the reply unread.
+		if conversation, ok := strings.CutSuffix(r.URL.Path, "/cancel"); ok {
+			if reply, ok := a.latest.Load(path.Base(conversation)); ok {
+				a.ledger.settle(reply.(string))
+			}
+		}
 		a.stall(r.Context())
 		if a.babbling.Load() && !strings.HasSuffix(r.URL.Path, "/turns") {
 			http.Error(w, rubbish[0], http.StatusBadGateway)
@@ -86,8 +95,11 @@ func (a *agent) stall(ctx context.Context) {
 }
 
 func (a *agent) script(t *demo.Turn) bool {
+	reply := replyTo(t.Text)
+	a.latest.Store(t.ConversationID, reply)
 	t.Say("Let me look.")
 	t.Tool("Bash", map[string]string{"command": "date"}, "Sat 2 Jan\n", "working")
+	t.Sleep(thinking)
 	a.stall(t.Context())
 	if strings.HasPrefix(t.Text, floodPrefix) {
 		for range floodLines {
@@ -95,7 +107,8 @@ func (a *agent) script(t *demo.Turn) bool {
 		}
 		t.Fail("The flood is over.") // no other turn ends so, which lets a metric show it
 	}
-	if a.babbling.Load() {
+	babbling := a.babbling.Load()
+	if babbling {
 		switch choice := int(crc32.ChecksumIEEE([]byte(t.Text)) % 100); {
 		case choice == 0:
 			t.Raw(strings.Repeat("x", 9<<20)) // over the limit for a line
@@ -106,6 +119,11 @@ func (a *agent) script(t *demo.Turn) bool {
 			t.Raw(rubbish[choice%len(rubbish)])
 		}
 	}
-	t.Reply(replyTo(t.Text))
+	// A socket that was still open could acknowledge the result and never read it, so only an orphan is surely owed.
+	lost, orphan := a.ledger.orphans.Load(reply)
+	t.Reply(reply)
+	if orphan && !babbling && t.Context().Err() == nil {
+		a.ledger.owe(reply, lost.(func() bool))
+	}
 	return true
 }

@@ -2,10 +2,13 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"sync"
 	"time"
@@ -27,18 +30,24 @@ const (
 	wait   = "wait"
 	cancel = "cancel"
 	vanish = "vanish" // with no closing handshake
+	reset  = "reset"
 	stall  = "stall"
 )
+
+// longStall is half the silence that the gateway bears. A shorter stall excuses no close.
+const longStall = 30 * time.Second
 
 var largeImage = strings.Repeat("iVBORw0K", 1<<17)
 
 func randomAction(random *rand.Rand, longestStall time.Duration) action {
-	soon := time.Duration(random.Int64N(int64(60 * time.Millisecond))) // about as long as a turn
+	soon := time.Duration(random.Int64N(int64(100 * time.Millisecond))) // about as long as a turn
 	switch n := random.IntN(100); {
 	case n < 10:
 		return action{then: cancel, delay: soon}
-	case n < 20:
+	case n < 15:
 		return action{then: vanish, delay: soon}
+	case n < 20:
+		return action{then: reset, delay: soon}
 	case n < 22:
 		return action{then: stall, delay: time.Duration(random.Int64N(int64(longestStall)))}
 	default:
@@ -54,10 +63,8 @@ type client struct {
 	sent  int // inputs
 }
 
-func newClient(s *soak, index int) *client {
-	return &client{soak: s, index: index, view: &view{
-		conversation: conversation(index), full: index%2 == 0, books: &s.ledger, trouble: &s.agent.trouble, ended: map[string]bool{},
-	}}
+func newClient(s *soak, index int, r *room) *client {
+	return &client{soak: s, index: index, view: newView(conversation(index), index%2 == 0, &s.ledger, &s.excuses, r)}
 }
 
 func (c *client) run(ctx context.Context) error {
@@ -79,25 +86,28 @@ func (c *client) run(ctx context.Context) error {
 // A connection is one socket of a client.
 type connection struct {
 	*websocket.Conn
+	tcp    *net.TCPConn
 	frames chan []byte // unbuffered, so no ping is answered before the frames ahead of it are taken
 	err    error       // why frames was closed
 
 	credential, renewal *credential
-	mark                int64 // of gatewayDown
-	stalled             bool
+	stall               spell
 }
 
 // connect uses one socket until it ends. It returns an error only for a broken promise.
 func (c *client) connect(ctx context.Context) (err error) {
-	conn := &connection{frames: make(chan []byte), credential: c.credential.Load(), mark: c.gatewayDown.mark()}
+	conn := &connection{frames: make(chan []byte), credential: c.credential.Load()}
+	c.dialed = time.Now()
 	target := c.gateway.Target(c.query())
 	target.Credential, target.Subprotocol = conn.credential.token, c.index%4 < 2
 	dialing, stop := context.WithTimeout(ctx, harness.Patience)
-	conn.Conn, err = harness.DialRaw(dialing, target)
+	conn.Conn, err = harness.DialRaw(httptrace.WithClientTrace(dialing, &httptrace.ClientTrace{
+		GotConn: func(got httptrace.GotConnInfo) { conn.tcp = got.Conn.(*tls.Conn).NetConn().(*net.TCPConn) },
+	}), target)
 	stop()
 	if refusal, ok := errors.AsType[*harness.Refusal](err); ok && refusal.Status == http.StatusUnauthorized && conn.credential.withdrawn.Load() {
 		return nil
-	} else if err != nil && c.gatewayDown.since(conn.mark) {
+	} else if err != nil && c.gatewayDown.since(c.dialed) {
 		return nil
 	} else if err != nil {
 		return err
@@ -107,10 +117,10 @@ func (c *client) connect(ctx context.Context) (err error) {
 	var reader sync.WaitGroup
 	reading, stop := context.WithCancel(ctx)
 	reader.Go(func() { conn.read(reading) })
+	defer c.disconnected()
 	defer reader.Wait()
 	defer stop()
 	defer conn.CloseNow() //nolint:errcheck // it may be closed already
-	defer c.disconnected()
 	return c.serve(ctx, conn)
 }
 
@@ -160,6 +170,9 @@ func (c *client) serve(ctx context.Context, conn *connection) error {
 			conn.renewal = c.credential.Load()
 			conn.send(ctx, `{"type":"auth","token":%q}`, conn.renewal.token)
 		case a := <-actions:
+			if a.flood != nil && conn.credential.withdrawn.Load() {
+				return c.order(ctx, 1, a) // this socket's input would only get it closed, so another must ask
+			}
 			if gone := c.do(ctx, conn, a); gone {
 				return nil
 			}
@@ -176,7 +189,7 @@ func (c *client) do(ctx context.Context, conn *connection, a action) (gone bool)
 	text, extra := fmt.Sprintf("input %d of client %d", c.sent, c.index), ""
 	if a.flood != nil {
 		text = floodPrefix + text
-		c.flooded.Store(c.conversation, nil)
+		c.room.flood.begin()
 	}
 	if c.full {
 		extra = fmt.Sprintf(`,"id":%q`, text)
@@ -188,15 +201,22 @@ func (c *client) do(ctx context.Context, conn *connection, a action) (gone bool)
 	conn.send(ctx, `{"type":"input","text":%q%s}`, text, extra)
 	if a.flood != nil {
 		<-a.flood
+		c.room.flood.end()
 	}
 	c.pause(ctx, a.delay)
 	switch a.then {
 	case cancel:
 		conn.send(ctx, `{"type":"cancel"}`)
 	case stall:
-		conn.stalled = true
+		if time.Since(c.pending.sent) > longStall {
+			conn.stall.end()
+		}
+	case reset:
+		_ = conn.tcp.SetLinger(0) // it fails only on a socket that has ended already
+		_ = conn.tcp.Close()
+		c.cutOff.end()
 	}
-	return a.then == vanish
+	return a.then == vanish || a.then == reset
 }
 
 // send leaves a failure to the reader, which also learns the close code.
@@ -208,14 +228,18 @@ func (conn *connection) send(ctx context.Context, format string, args ...any) {
 func (c *client) closed(conn *connection) error {
 	code := (&harness.Closed{Cause: conn.err}).Code()
 	c.ledger.count(fmt.Sprint("sockets closed with ", code))
-	_, flooded := c.flooded.Load(c.conversation)
+	if code != 4401 {
+		c.cutOff.end()
+	}
+	stalled := conn.stall.since(c.caughtUp)
+	flooded := c.room.flood.since(c.caughtUp) && c.room.flood.since(c.dialed)
 	withdrawn := conn.credential.withdrawn.Load()
 	// Any close can show as 1006, if a write of ours meets the closed connection and resets it.
 	if map[int]bool{
-		1001: conn.stalled,
+		1001: stalled,
 		4401: withdrawn,
 		4408: flooded,
-		1006: conn.stalled || withdrawn || flooded || c.gatewayDown.since(conn.mark),
+		1006: stalled || withdrawn || flooded || c.gatewayDown.since(c.dialed),
 	}[code] {
 		return nil
 	}

@@ -44,7 +44,16 @@ func (s *soak) inflict(ctx context.Context) error {
 				order = random.Perm(len(faults))
 			}
 			f := faults[order[i%len(faults)]]
-			fmt.Fprintf(s.out, "%7s  %-27s %s\n", time.Since(start).Round(time.Second), f.name, s.status(ctx))
+			u, err := s.usage(ctx)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(s.out, "%7s  %-27s %s\n", time.Since(start).Round(time.Second), f.name, u)
+			if u.buffers > maxBuffers/2 { // from here one flood can reach the seven eighths at which eviction starts
+				s.pressure.begin()
+			} else if s.pressure.since(time.Now()) {
+				s.pressure.end()
+			}
 			s.ledger.count("faults: " + f.name)
 			if err := f.inflict(s, ctx, time.Duration(random.Int64N(int64(2*s.beat())))); err != nil {
 				return fmt.Errorf("%s: %w", f.name, err)
@@ -92,19 +101,20 @@ func (s *soak) until(ctx context.Context, series string, do func() error) error 
 }
 
 func (s *soak) killGateway(ctx context.Context, hold time.Duration) error {
-	end := s.gatewayDown.begin()
+	s.gatewayDown.begin()
 	s.gateway.Kill()
 	s.pause(ctx, hold/4)
 	if err := s.gateway.Restart(ctx); err != nil {
 		return err
 	}
-	end()
+	s.gatewayDown.end()
 	return s.awaitClients(ctx)
 }
 
 // troubleAgent breaks the agent, and counts it as broken until a turn has gone well after the mend.
 func (s *soak) troubleAgent(ctx context.Context, hold time.Duration, harm, mend func() error) error {
-	defer s.agent.trouble.begin()()
+	s.agentTrouble.begin()
+	defer s.agentTrouble.end()
 	if err := harm(); err != nil {
 		return err
 	}
@@ -153,7 +163,7 @@ func (s *soak) flood(ctx context.Context, hold time.Duration) error {
 
 func (s *soak) vanish(ctx context.Context, _ time.Duration) error {
 	return s.until(ctx, `ttygate_socket_closes_total{reason="dropped"}`, func() error {
-		return s.order(ctx, min(s.sockets/8, 200), action{then: vanish, delay: 20 * time.Millisecond})
+		return s.order(ctx, min(s.sockets/4, 100), action{then: vanish, delay: 20 * time.Millisecond})
 	})
 }
 

@@ -22,6 +22,11 @@ type ledger struct {
 	tally    map[string]int
 	accepted sync.Map // message id → outcome
 	received sync.Map // message id → nil; it may come before the answer to its POST
+
+	// By a reply's text. Each func() bool reports whether a fault may have lost that reply.
+	orphans sync.Map // → func; the socket that asked has closed
+	owed    sync.Map // → func; and then the agent gave the reply
+	settled sync.Map // → nil; a client has it, or its turn was cancelled
 }
 
 func (l *ledger) count(event string) {
@@ -50,7 +55,14 @@ func (l *ledger) receive(id string) {
 	}
 }
 
-// outstanding is an error while a result or an accepted message has not arrived.
+func (l *ledger) owe(reply string, lost func() bool) {
+	l.owed.Store(reply, lost)
+	l.count("replies owed after their socket closed")
+}
+
+func (l *ledger) settle(reply string) { l.settled.Store(reply, nil) }
+
+// outstanding is an error while a result, an owed reply or an accepted message has not arrived.
 func (l *ledger) outstanding() error {
 	var missing []string
 	for id, outcome := range l.accepted.Range {
@@ -58,8 +70,13 @@ func (l *ledger) outstanding() error {
 			missing = append(missing, fmt.Sprintf("%s (%s)", id, outcome))
 		}
 	}
+	for reply, lost := range l.owed.Range {
+		if _, ok := l.settled.Load(reply); !ok && !lost.(func() bool)() {
+			missing = append(missing, fmt.Sprintf("the reply <%s>", reply))
+		}
+	}
 	if inputs := l.inputs.Load(); inputs > 0 || missing != nil {
-		return fmt.Errorf("%d inputs have no result, and %d accepted messages have not arrived %v", inputs, len(missing), missing[:min(len(missing), 10)])
+		return fmt.Errorf("%d inputs have no result, and %d messages or replies have not arrived %v", inputs, len(missing), missing[:min(len(missing), 10)])
 	}
 	return nil
 }

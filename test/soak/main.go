@@ -3,7 +3,8 @@
 // promise, says which, and exits 1. It checks that:
 //
 //   - each input on a live socket gets one result, which is the right reply unless a fault explains it
-//   - seq rises by one, across resumes too, unless a gap says otherwise
+//   - seq rises by one, across resumes too, but for a gap after a kill, a flood or eviction
+//   - a reply that outlives its socket arrives, and no held reply repeats a result without cause
 //   - no socket closes without cause, and every accepted message arrives
 //   - goroutines, files and memory return to where they began
 //
@@ -18,6 +19,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -36,7 +38,10 @@ func main() {
 	flag.DurationVar(&o.duration, "duration", 15*time.Minute, "how long the faults go on; connecting and the last checks come on top")
 	flag.Uint64Var(&o.seed, "seed", 1, "chooses the faults and the clients' actions")
 	flag.IntVar(&o.sockets, "sockets", 5000, fmt.Sprintf("clients, from %d to %d", minSockets, maxSockets))
-	flag.StringVar(&o.binary, "binary", "", "`path` of ttygate (default: build it)")
+	flag.Func("binary", "`path` of ttygate (default: build it)", func(path string) (err error) {
+		o.binary, err = filepath.Abs(path) // it is run from another folder
+		return err
+	})
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

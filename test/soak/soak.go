@@ -36,19 +36,18 @@ const (
 // A soak is one run. Its fields are set once, and safe for concurrent use.
 type soak struct {
 	options
+	excuses
 	out     io.Writer
 	dir     string
 	fail    context.CancelCauseFunc
 	gateway *harness.Process
 	agent   *agent
 
-	credential  atomic.Pointer[credential] // the newest
-	gatewayDown spell
-	actions     chan action // taken by whichever client has been idle longest
-	dials       <-chan time.Time
-	calm        chan struct{} // closed when the faults are over
-	flooded     sync.Map      // conversations whose sockets may fall behind
-	ledger      ledger
+	credential atomic.Pointer[credential] // the newest
+	actions    chan action                // taken by whichever client has been idle longest
+	dials      <-chan time.Time
+	calm       chan struct{} // closed when the faults are over
+	ledger     ledger
 }
 
 func run(ctx context.Context, o options, out io.Writer) (err error) {
@@ -110,8 +109,10 @@ func (s *soak) endure(ctx context.Context) error {
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	defer dismiss()
+	rooms := map[string]*room{}
 	for i := range s.population() {
-		c := newClient(s, i)
+		rooms[conversation(i)] = cmp.Or(rooms[conversation(i)], new(room))
+		c := newClient(s, i, rooms[conversation(i)])
 		clients.Go(func() { s.check(c.run(present)) })
 	}
 
@@ -171,13 +172,13 @@ func (s *soak) postMessages(ctx context.Context) {
 func (s *soak) post(ctx context.Context, conversation, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
 	defer cancel()
-	mark, credential := s.gatewayDown.mark(), s.credential.Load()
+	sent, credential := time.Now(), s.credential.Load()
 	response, err := harness.Do(ctx, s.gateway.Client, http.MethodPost, s.gateway.URL(harness.ConversationPath(conversation, "messages")),
 		credential.token, harness.Object{"id": id, "text": messageText(conversation, id)})
 	switch {
 	case err == nil && response.Status == http.StatusOK:
 		s.ledger.accept(id, response.Text("outcome"))
-	case err != nil && s.gatewayDown.since(mark), response.Status == http.StatusUnauthorized && credential.withdrawn.Load():
+	case err != nil && s.gatewayDown.since(sent), response.Status == http.StatusUnauthorized && credential.withdrawn.Load():
 		s.ledger.count("messages not accepted")
 	default:
 		return fmt.Errorf("post %s to %s: %w", id, conversation, cmp.Or(err, errors.New(response.String())))
@@ -216,17 +217,3 @@ func (s *soak) await(ctx context.Context, what string, check func() error) error
 }
 
 func (s *soak) path(name string) string { return filepath.Join(s.dir, name) }
-
-// A spell is a fault that comes and goes. It lets a check ask whether the fault excuses what it saw.
-type spell struct{ changes atomic.Int64 } // odd while it lasts
-
-// begin returns the function that ends the spell.
-func (s *spell) begin() (end func()) {
-	s.changes.Add(1)
-	return func() { s.changes.Add(1) }
-}
-
-func (s *spell) mark() int64 { return s.changes.Load() }
-
-// since reports whether the spell held at any time from the mark on.
-func (s *spell) since(mark int64) bool { return mark%2 == 1 || s.mark() != mark }

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-const mib = 1 << 20
+const (
+	mib        = 1 << 20
+	maxBuffers = 64 // MiB: the default of TTY_MAX_BUFFER
+)
 
 // A usage is what the gateway holds, by its own metrics. Sizes are in MiB.
 type usage struct {
@@ -43,14 +47,6 @@ func (s *soak) usage(ctx context.Context) (usage, error) {
 	return u, err
 }
 
-func (s *soak) status(ctx context.Context) string {
-	u, err := s.usage(ctx)
-	if err != nil {
-		return err.Error()
-	}
-	return u.String()
-}
-
 // zero checks that gauges are 0.
 func (s *soak) zero(ctx context.Context, gauges ...string) error {
 	for _, gauge := range gauges {
@@ -64,32 +60,43 @@ func (s *soak) zero(ctx context.Context, gauges ...string) error {
 }
 
 // recovered waits for the gateway to hold no more than a new one did, apart from its logs.
-// The scrapes make garbage, and so bring on the collections that show the live heap.
 func (s *soak) recovered(ctx context.Context, before usage) error {
 	var now usage
 	err := s.await(ctx, "the gateway to let go of what it held", func() (err error) {
+		time.Sleep(time.Second) // it returns memory only when quiet, which a stream of scrapes would prevent
 		if now, err = s.usage(ctx); err != nil {
 			return err
 		}
-		return errors.Join(now.within(before), s.zero(ctx, "ttygate_spool_bytes"))
+		if err := now.within(before.allowance(now.buffers, s.sockets)); err != nil {
+			return err
+		}
+		return s.zero(ctx, "ttygate_spool_bytes")
 	})
-	fmt.Fprintf(s.out, "\nat the start: %s\nat the end:   %s\n", before, now)
+	fmt.Fprintf(s.out, "\nat the start: %s\nat the end:   %s\nallowed:      %s\n", before, now, before.allowance(now.buffers, s.sockets))
 	return err
 }
 
-func (u usage) within(before usage) (err error) {
-	// A log's true cost is a little over its bytes, and the collector lets the heap double.
-	heap := before.heap + 1.25*u.buffers + 8
+// allowance is the most that a gateway which began with u may hold at rest, with that many MiB of logs, once that many sockets have gone.
+func (u usage) allowance(buffers float64, sockets int) usage {
+	return usage{
+		goroutines: u.goroutines + 3, files: u.files + 1, // room for a probe of the agent in flight
+		heap:    u.heap + 1.25*buffers + 8,                                  // it leaves garbage of up to a quarter of the live heap uncollected
+		memory:  u.memory + 1.5*buffers + 16 + float64(sockets)*(2<<10)/mib, // and part-empty spans and the runtime's tables cannot be returned
+		buffers: maxBuffers,
+	}
+}
+
+func (u usage) within(limit usage) (err error) {
 	for _, c := range []struct {
 		what       string
 		got, limit float64
 	}{
-		{"sockets", u.sockets, 0},
-		{"goroutines", u.goroutines, before.goroutines + 3}, // room for a probe of the agent in flight
-		{"files", u.files, before.files + 1},
-		{"MiB of buffers", u.buffers, 64},
-		{"MiB of heap", u.heap, heap},
-		{"MiB of memory", u.memory, before.memory + 2*heap + 16},
+		{"sockets", u.sockets, limit.sockets},
+		{"goroutines", u.goroutines, limit.goroutines},
+		{"files", u.files, limit.files},
+		{"MiB of buffers", u.buffers, limit.buffers},
+		{"MiB of heap", u.heap, limit.heap},
+		{"MiB of memory", u.memory, limit.memory},
 	} {
 		if c.got > c.limit {
 			err = errors.Join(err, fmt.Errorf("%.4g %s, where %.4g is the most to expect", c.got, c.what, c.limit))
