@@ -40,10 +40,11 @@ func TestWrongFramesAreNoticed(t *testing.T) {
 	const a, b, result = `{"type":"delta","text":"a"}`, `{"type":"delta","text":"b"}`, `{"type":"result","reply":"ab"}`
 	want := []frame{{"delta", []byte(`"text":"a"`)}, {"delta", []byte(`"text":"b"`)}, {"result", []byte(`"reply":"ab"`)}}
 	for name, frames := range map[string][]string{
-		"whole":     {`{"type":"step","n":1}`, a, b, result},
+		"whole":     {`{"type":"step","seq":1}`, a, `{"type":"step","seq":2}`, b, result},
 		"lost":      {a, result},
 		"repeated":  {a, a, b, result},
 		"reordered": {b, a, result},
+		"skipped":   {`{"type":"step","seq":1}`, a, `{"type":"step","seq":3}`, b, result},
 		"cut short": {a, b},
 		"failed":    {a, b, `{"type":"result","reply":"The agent broke its stream."}`},
 	} {

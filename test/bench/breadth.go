@@ -91,15 +91,10 @@ func (t *trial) replay(n int) (float64, error) {
 			if err != nil {
 				return err
 			}
-			for previous, latest := 0, seq(s.hello); previous < latest; frames++ {
-				_, payload, err := s.next()
-				if err != nil {
+			for latest := seq(s.hello); s.seq < latest; frames++ {
+				if _, _, err := s.next(); err != nil {
 					return err
 				}
-				if previous > 0 && seq(payload) != previous+1 {
-					return fmt.Errorf("after seq %d came %.200s", previous, payload)
-				}
-				previous = seq(payload)
 			}
 			return s.leave()
 		})
@@ -108,15 +103,6 @@ func (t *trial) replay(n int) (float64, error) {
 		err = fmt.Errorf("%d frames in %d replays: less than the last turn", frames, replays)
 	}
 	return total / float64(frames), err
-}
-
-// seq returns a frame's number, or 0 if it has none.
-func seq(payload []byte) (n int) {
-	_, digits, _ := bytes.Cut(payload, []byte(`"seq":`))
-	for ; len(digits) > 0 && '0' <= digits[0] && digits[0] <= '9'; digits = digits[1:] {
-		n = n*10 + int(digits[0]-'0')
-	}
-	return n
 }
 
 func (t *trial) viewers(n int) (float64, error) {

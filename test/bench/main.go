@@ -18,6 +18,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/ttygate/ttygate/test/harness"
@@ -175,18 +176,24 @@ func (r *rig) measure(ctx context.Context, row *row, progress io.Writer) {
 		return r.try(ctx, srv, row.scenario)
 	}
 	for range r.runs {
+		var round sync.WaitGroup
 		for _, subject := range r.subjects {
-			if !slices.Contains(row.subjects, subject) || row.failed[subject] != nil {
-				continue
-			}
-			figure, err := once(subject)
-			if err != nil {
-				row.failed[subject] = err
-				continue
-			}
-			row.figures[subject] = append(row.figures[subject], figure)
-			fmt.Fprintf(progress, "%-10s %-9s %8s %s\n", row.name, subject, number(figure), row.unit)
+			r.stage.Lock()
+			round.Go(func() {
+				defer r.stage.Unlock()
+				if !slices.Contains(row.subjects, subject) || row.failed[subject] != nil {
+					return
+				}
+				figure, err := once(subject)
+				if err != nil {
+					row.failed[subject] = err
+					return
+				}
+				row.figures[subject] = append(row.figures[subject], figure)
+				fmt.Fprintf(progress, "%-10s %-9s %8s %s\n", row.name, subject, number(figure), row.unit)
+			})
 		}
+		round.Wait()
 	}
 	for _, srv := range warm {
 		srv.remove()

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"sync"
 
 	"github.com/ttygate/ttygate/test/bench/selfsigned"
 	"github.com/ttygate/ttygate/test/harness"
@@ -24,7 +25,8 @@ const (
 // A rig is what all subjects share.
 type rig struct {
 	options
-	root        string // of the module
+	stage       sync.Mutex // held by the one trial that may make load; it guards the row too
+	root        string     // of the module
 	dir         string
 	certFile    string // holds the key too
 	platformKey *ecdsa.PrivateKey

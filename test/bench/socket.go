@@ -21,6 +21,7 @@ type socket struct {
 	hello   []byte
 	in      *bufio.Reader
 	payload []byte
+	seq     int // of the last frame that had one
 }
 
 // dial opens a socket and reads its hello. The socket closes when the trial ends.
@@ -40,7 +41,7 @@ func (t *trial) dial(query, credential string) (*socket, error) {
 	return s, err
 }
 
-// next returns the next frame and its type, both valid until the next read.
+// next returns the next frame and its type, both valid until the next read. Where there is a seq, it must rise by one.
 func (s *socket) next() (kind, payload []byte, err error) {
 	for {
 		header, err := ws.ReadHeader(s.in)
@@ -62,9 +63,24 @@ func (s *socket) next() (kind, payload []byte, err error) {
 		default:
 			_, kind, _ = bytes.Cut(s.payload, []byte(`"type":"`))
 			kind, _, _ = bytes.Cut(kind, []byte(`"`))
+			if n := seq(s.payload); n > 0 && string(kind) != "hello" {
+				if s.seq > 0 && n != s.seq+1 {
+					return nil, nil, fmt.Errorf("after seq %d came %.200s", s.seq, s.payload)
+				}
+				s.seq = n
+			}
 			return kind, s.payload, nil
 		}
 	}
+}
+
+// seq returns a frame's number, or 0 if it has none.
+func seq(payload []byte) (n int) {
+	_, digits, _ := bytes.Cut(payload, []byte(`"seq":`))
+	for ; len(digits) > 0 && '0' <= digits[0] && digits[0] <= '9'; digits = digits[1:] {
+		n = n*10 + int(digits[0]-'0')
+	}
+	return n
 }
 
 // expect reads exactly these frames, in order. Between them may come only the frames that the subjects differ in.

@@ -15,8 +15,12 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// dialers is how many sockets connect at once.
-const dialers = 16
+const (
+	// dialers is how many sockets connect at once.
+	dialers = 16
+	// aftermath is how long CPU still counts after a load: ttygate collects its garbage 1 to 2 s later.
+	aftermath = 2500 * time.Millisecond
+)
 
 // A trial is one run of one scenario against one server.
 type trial struct {
@@ -153,6 +157,9 @@ func (t *trial) cpu(units int, load func() error) (float64, error) {
 	if err := load(); err != nil {
 		return 0, err
 	}
+	t.stage.Unlock() // the next subject need not wait for this
+	defer t.stage.Lock()
+	time.Sleep(time.Duration(min(t.scale, 1) * float64(aftermath)))
 	after, err := settledCPU(t.server.pid)
 	return micros(after-before) / float64(units), err
 }
