@@ -171,7 +171,7 @@ func (c *client) serve(ctx context.Context, conn *connection) error {
 			conn.send(ctx, `{"type":"auth","token":%q}`, conn.renewal.token)
 		case a := <-actions:
 			if a.flood != nil && conn.credential.withdrawn.Load() {
-				return c.order(ctx, 1, a) // this socket's input would only get it closed, so another must ask
+				return c.soak.order(ctx, 1, a) // this socket's input would only get it closed, so another must ask
 			}
 			if gone := c.do(ctx, conn, a); gone {
 				return nil
