@@ -24,10 +24,11 @@ var errBrokenStream = errors.New("the agent's stream ended before the turn did")
 // run takes the running turn from its request to its result.
 func (c *conversation) run(t *turn) {
 	config := &c.hub.config
-	c.hub.logTurn(c.id, t).Msg("turn started")
 	config.Mailbox.AwaitHistory(t.live, c.id)
 
-	stream, err := config.Agent.OpenTurn(t.live, t.body.Reader(), func() error { return c.sending(t) })
+	logStart := sync.OnceFunc(func() { c.hub.logTurn(c.id, t).Msg("turn started") })
+	stream, err := config.Agent.OpenTurn(t.live, t.body.Reader(), func() error { return c.sending(t) }, logStart)
+	logStart()
 	t.body.Close()
 	if err == nil {
 		err = c.relay(t, stream) // returns locked

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ttygate/ttygate/bridge/nonblock"
 	"github.com/ttygate/ttygate/metrics"
 )
 
@@ -48,12 +49,7 @@ func (l *lobby) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	w, err := newWire(conn.(*net.TCPConn), l)
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-
+	w := &wire{Conn: nonblock.Wrap(conn.(*net.TCPConn)), lobby: l}
 	l.enter(w)
 	if l.tls == nil {
 		return w, nil

@@ -115,7 +115,7 @@ func (g *Gateway) proxyTurn(w http.ResponseWriter, r *http.Request, proxy http.H
 	defer done()
 	// Both fail only on a closed connection. A turn can be silent for an hour, and has no pings.
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(turnUploadTimeout))
-	_ = wireOf(r).tcp.SetKeepAlive(true)
+	_ = wireOf(r).TCP.SetKeepAlive(true)
 
 	body := g.config.Spool.New()
 	free := sync.OnceFunc(body.Close)

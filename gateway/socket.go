@@ -105,7 +105,7 @@ func (s *socket) sayGoodbye(why *closing) {
 	if why.label == "client" {
 		return
 	}
-	_ = s.wire.tcp.CloseWrite()
+	_ = s.wire.TCP.CloseWrite()
 	_ = s.wire.SetReadDeadline(time.Now().Add(lingerFor))
 	_, _ = io.Copy(io.Discard, s.wire.Conn)
 }

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/nonblock"
@@ -32,9 +31,7 @@ var writeBuffers = sync.Pool{New: func() any { return new(writeBuffer) }}
 // them without waiting. That lets any goroutine write to any socket: a TLS
 // connection cannot be written without blocking in any other way.
 type wire struct {
-	net.Conn
-	tcp *net.TCPConn
-	raw syscall.RawConn
+	*nonblock.Conn
 
 	lobby   *lobby
 	left    atomic.Bool
@@ -48,11 +45,6 @@ type wire struct {
 	corked    bool
 	buffer    *writeBuffer
 	collected []byte
-}
-
-func newWire(tcp *net.TCPConn, l *lobby) (*wire, error) {
-	raw, err := tcp.SyscallConn()
-	return &wire{Conn: tcp, tcp: tcp, raw: raw, lobby: l}, err
 }
 
 type wireKey struct{}
@@ -84,7 +76,7 @@ func (w *wire) Close() error {
 }
 
 // CloseWrite lets net/http end a response cleanly while a refused body is still arriving.
-func (w *wire) CloseWrite() error { return w.tcp.CloseWrite() }
+func (w *wire) CloseWrite() error { return w.TCP.CloseWrite() }
 
 func (w *wire) cork() {
 	w.mu.Lock()
@@ -124,10 +116,7 @@ func (w *wire) send() (rest []byte, err error) {
 	}
 	defer writeBuffers.Put(buffer)
 
-	n := 0
-	if closed := w.raw.Control(func(fd uintptr) { n, err = nonblock.Write(fd, collected) }); closed != nil {
-		return nil, closed
-	}
+	n, err := w.WriteNow(collected)
 	if err != nil {
 		return nil, err
 	}
@@ -136,10 +125,11 @@ func (w *wire) send() (rest []byte, err error) {
 }
 
 // acknowledged is how much of sent the client's host has confirmed, or 0 once the connection is closed.
-func (w *wire) acknowledged() (bytes int64) {
-	_ = w.raw.Control(func(fd uintptr) {
-		sent := w.sent.Load()
-		bytes = sent - nonblock.Unacknowledged(fd)
-	})
-	return bytes
+func (w *wire) acknowledged() int64 {
+	sent := w.sent.Load()
+	outstanding, err := w.Unacknowledged()
+	if err != nil {
+		return 0
+	}
+	return sent - outstanding
 }

@@ -13,8 +13,8 @@ const (
 // The zero value is ready.
 type Acks struct{ smallReads int }
 
-// Count takes the size of each read.
-func (a *Acks) Count(fd uintptr, n int) {
+// count takes the size of each read.
+func (a *Acks) count(fd uintptr, n int) {
 	trickling := a.smallReads >= trickleAfter
 	if a.smallReads++; n > smallRead {
 		a.smallReads = 0

@@ -37,8 +37,7 @@ func acknowledge(fd uintptr, delayNext bool) {
 	}
 }
 
-// Unacknowledged is how much of what was written the peer has yet to acknowledge.
-func Unacknowledged(fd uintptr) int64 {
+func unacknowledged(fd uintptr) int64 {
 	bytes, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ) // 0 if it fails
 	return int64(bytes)
 }

@@ -10,5 +10,4 @@ func write(fd uintptr, p []byte) (int, error) { return syscall.Write(int(fd), p)
 
 func acknowledge(uintptr, bool) {}
 
-// Unacknowledged is known only on Linux.
-func Unacknowledged(uintptr) int64 { return 0 }
+func unacknowledged(uintptr) int64 { return 0 }

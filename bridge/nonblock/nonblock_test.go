@@ -8,8 +8,8 @@ import (
 	"testing"
 )
 
-// pair returns the descriptor of one end of a loopback connection, and the other end.
-func pair(t *testing.T) (fd uintptr, peer net.Conn) {
+// pair returns the two ends of a loopback connection.
+func pair(t *testing.T) (_ *Conn, peer net.Conn) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -26,21 +26,17 @@ func pair(t *testing.T) (fd uintptr, peer net.Conn) {
 		conn.Close()
 		peer.Close()
 	})
-	raw, _ := conn.(*net.TCPConn).SyscallConn()
-	if err := raw.Control(func(open uintptr) { fd = open }); err != nil {
-		t.Fatal(err)
-	}
-	return fd, peer
+	return Wrap(conn.(*net.TCPConn)), peer
 }
 
 func TestReadTellsNothingYetFromTheEnd(t *testing.T) {
-	fd, peer := pair(t)
+	conn, peer := pair(t)
 	buffer := make([]byte, 8)
-	if n, err := Read(fd, buffer); n != 0 || err != nil {
+	if n, err := conn.ReadNow(buffer); n != 0 || err != nil {
 		t.Fatalf("with nothing sent: %d, %v", n, err)
 	}
 
-	var acks Acks
+	conn.Acks = new(Acks)
 	var got []byte
 	var err error
 	const tokens = 3 * trickleAfter
@@ -51,10 +47,8 @@ func TestReadTellsNothingYetFromTheEnd(t *testing.T) {
 		} else if len(got) == tokens {
 			peer.Close()
 		}
-		n, readErr := Read(fd, buffer)
-		if got, err = append(got, buffer[:n]...), errors.Join(err, readErr); n > 0 {
-			acks.Count(fd, n)
-		}
+		n, readErr := conn.Read(buffer)
+		got, err = append(got, buffer[:n]...), errors.Join(err, readErr)
 	}
 	if len(got) != tokens || got[tokens-1] != tokens-1 || !errors.Is(err, io.EOF) {
 		t.Errorf("read %v, then %v", got, err)
@@ -62,17 +56,17 @@ func TestReadTellsNothingYetFromTheEnd(t *testing.T) {
 }
 
 func TestWriteToAPeerThatDoesNotReadTakesLessAndLess(t *testing.T) {
-	fd, _ := pair(t)
-	if Unacknowledged(fd) > 0 {
+	conn, _ := pair(t)
+	if bytes, err := conn.Unacknowledged(); bytes > 0 || err != nil {
 		t.Error("something is unacknowledged before any write")
 	}
 	for n, buffer := 1, make([]byte, 1<<20); n > 0; {
 		var err error
-		if n, err = Write(fd, buffer); err != nil {
+		if n, err = conn.WriteNow(buffer); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if runtime.GOOS == "linux" && Unacknowledged(fd) == 0 {
+	if bytes, _ := conn.Unacknowledged(); runtime.GOOS == "linux" && bytes == 0 {
 		t.Error("a full connection has nothing unacknowledged")
 	}
 }

@@ -19,6 +19,15 @@ type Raw []byte
 // IsString reports whether the value is a string.
 func (r Raw) IsString() bool { return len(r) > 0 && r[0] == '"' }
 
+// Text decodes a string. It is empty for any other value.
+func (r Raw) Text() string {
+	if !r.IsString() {
+		return ""
+	}
+	text, _ := jsontext.AppendUnquote(nil, r) // validated when it was read
+	return string(text)
+}
+
 // Chars returns what stands between a string's quotes, still escaped. It is empty for any other value.
 func (r Raw) Chars() []byte {
 	if !r.IsString() {
@@ -30,7 +39,10 @@ func (r Raw) Chars() []byte {
 // A Frame is one line of a turn's stream. Nothing in it is decoded, since most
 // of it is only copied on, and one key has different types under different kinds.
 type Frame struct {
-	Kind, Delta, Text, FinalText, Message, Cancelled, Metadata, Parts Raw
+	Kind, Delta, Text, FinalText, Message, Cancelled, Parts Raw
+
+	Metadata, Runtime   Raw // whole; the few of their fields that may leave the gateway follow
+	RunID, Model, Usage Raw
 
 	Event                                                  Raw // whole; its fields follow
 	Type, EventKind, EventText, EventMessage, EventMeta    Raw
@@ -94,8 +106,8 @@ func (p *Parser) object(field func(*Frame, []byte) *Raw) error {
 			return err
 		}
 		into, start := field(&p.frame, name), d.InputOffset()
-		if into == &p.frame.Event && d.PeekKind() == '{' {
-			err = p.object((*Frame).eventField)
+		if inner := p.frame.fieldsOf(into); inner != nil && d.PeekKind() == '{' {
+			err = p.object(inner)
 		} else {
 			_, err = d.ReadValue()
 		}
@@ -112,6 +124,31 @@ func (p *Parser) object(field func(*Frame, []byte) *Raw) error {
 	}
 	_, err := d.ReadToken()
 	return err
+}
+
+// fieldsOf says how to split a value that is split further.
+func (f *Frame) fieldsOf(value *Raw) func(*Frame, []byte) *Raw {
+	switch value {
+	case &f.Event:
+		return (*Frame).eventField
+	case &f.Metadata, &f.Runtime:
+		return (*Frame).metadataField
+	}
+	return nil
+}
+
+func (f *Frame) metadataField(name []byte) *Raw {
+	switch string(name) {
+	case `"runId"`:
+		return &f.RunID
+	case `"runtime"`:
+		return &f.Runtime
+	case `"model"`:
+		return &f.Model
+	case `"usage"`:
+		return &f.Usage
+	}
+	return nil
 }
 
 func (f *Frame) field(name []byte) *Raw {

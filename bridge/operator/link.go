@@ -2,7 +2,6 @@ package operator
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/nonblock"
@@ -30,35 +28,25 @@ var bufferPool = sync.Pool{New: func() any {
 type link struct {
 	at       *address
 	conn     net.Conn
-	raw      syscall.RawConn // nil under TLS
 	buffers  *buffers
 	response *http.Response // the latest
 
 	idleSince time.Time
 	polling   bool // Read fails with errNothingYet rather than wait
-	acks      nonblock.Acks
-
-	// One call of Read. A closure would cost three allocations a token.
-	read struct {
-		attempt func(fd uintptr) bool
-		into    []byte
-		n       int
-		err     error
-	}
 }
 
 func newLink(at *address, conn net.Conn) *link {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		direct := nonblock.Wrap(tcp)
+		conn, direct.Acks = direct, new(nonblock.Acks)
+	}
 	l := &link{at: at, conn: conn, buffers: bufferPool.Get().(*buffers)}
 	l.buffers.wire.Reset(l)
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		l.raw, _ = tcp.SyscallConn() // fails only for a nil connection
-		l.read.attempt = l.attemptRead
-	}
 	return l
 }
 
 // exchange writes a turn's request and reads the head of its response.
-func (l *link) exchange(authorization string, body *io.SectionReader) error {
+func (l *link) exchange(authorization string, body *io.SectionReader, sent func()) error {
 	b := append(l.buffers.lines[:0], l.at.turnLine...)
 	if authorization != "" {
 		b = append(append(append(b, "Authorization: "...), authorization...), "\r\n"...)
@@ -74,6 +62,8 @@ func (l *link) exchange(authorization string, body *io.SectionReader) error {
 		left -= int64(n)
 		_, writeErr = l.conn.Write(b[:len(b)+n])
 	}
+
+	sent()
 
 	// After a failed write there may still be a refusal to read, which says more.
 	response, err := http.ReadResponse(l.buffers.wire, nil)
@@ -91,26 +81,18 @@ func (l *link) exchange(authorization string, body *io.SectionReader) error {
 var errNothingYet = errors.New("nothing has arrived")
 
 func (l *link) Read(p []byte) (int, error) {
-	if l.raw == nil {
-		if l.polling {
-			return 0, errors.ErrUnsupported
-		}
+	if !l.polling {
 		return l.conn.Read(p)
 	}
-	l.read.into, l.read.n = p, 0
-	closed := l.raw.Read(l.read.attempt)
-	return l.read.n, cmp.Or(closed, l.read.err)
-}
-
-func (l *link) attemptRead(fd uintptr) (done bool) {
-	n, err := nonblock.Read(fd, l.read.into)
-	if n > 0 {
-		l.acks.Count(fd, n)
-	} else if err == nil && l.polling {
+	direct, ok := l.conn.(*nonblock.Conn)
+	if !ok {
+		return 0, errors.ErrUnsupported // so a TLS connection serves one turn
+	}
+	n, err := direct.ReadNow(p)
+	if n == 0 && err == nil {
 		err = errNothingYet
 	}
-	l.read.n, l.read.err = n, err
-	return n > 0 || err != nil
+	return n, err
 }
 
 // reusable reports, without waiting, whether the last response has ended and the agent still listens.

@@ -34,7 +34,7 @@ func clientOf(t *testing.T, url string) *Client {
 
 // readTurn returns every byte of a turn's stream, having checked that it came in whole lines.
 func readTurn(t *testing.T, c *Client) ([]byte, error) {
-	stream, err := c.OpenTurn(context.Background(), io.NewSectionReader(strings.NewReader("{}"), 0, 2), func() error { return nil })
+	stream, err := c.OpenTurn(context.Background(), io.NewSectionReader(strings.NewReader("{}"), 0, 2), func() error { return nil }, func() {})
 	if err != nil {
 		return nil, err
 	}

@@ -38,8 +38,9 @@ type Stream struct {
 
 // OpenTurn sends a turn, once, and returns when the agent has accepted it.
 // It calls sending just before the first byte leaves; an error from that holds the turn back.
+// It calls sent after the last, for work that can overlap with the agent's.
 // Ending ctx closes the connection, which aborts the turn.
-func (c *Client) OpenTurn(ctx context.Context, body *io.SectionReader, sending func() error) (*Stream, error) {
+func (c *Client) OpenTurn(ctx context.Context, body *io.SectionReader, sending func() error, sent func()) (*Stream, error) {
 	l, err := c.connect(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
@@ -50,7 +51,7 @@ func (c *Client) OpenTurn(ctx context.Context, body *io.SectionReader, sending f
 	}
 	s := &Stream{link: l, pool: &c.idle, buffer: l.buffers.lines[:0]}
 	s.unwatch = context.AfterFunc(ctx, func() { l.conn.Close() })
-	if err := l.exchange(c.authorization(), body); err != nil {
+	if err := l.exchange(c.authorization(), body, sent); err != nil {
 		s.Close(false)
 		return nil, err
 	}

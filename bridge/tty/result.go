@@ -4,6 +4,8 @@ import (
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ttygate/ttygate/bridge/operator"
 )
 
 // Status says how a turn ended.
@@ -33,10 +35,7 @@ func Ended(status Status, reply string) *Ending {
 }
 
 // Reply decodes the reply.
-func (e *Ending) Reply() string {
-	text, _ := jsontext.AppendUnquote(nil, e.reply) // validated when it was read
-	return string(text)
-}
+func (e *Ending) Reply() string { return operator.Raw(e.reply).Text() }
 
 // Usage is what a turn cost, over all its attempts.
 type Usage struct {

@@ -291,7 +291,7 @@ func (t *Translator) finish(f *operator.Frame) {
 	if bytes.HasPrefix(f.Parts, []byte("[")) {
 		e.parts = bytes.Clone(f.Parts)
 	}
-	t.readMetadata(f.Metadata)
+	t.readMetadata(f)
 	t.Ending = e
 }
 

@@ -28,23 +28,16 @@ func (t *Translator) addUsage(event operator.Raw) {
 }
 
 // readMetadata takes the few things that may leave the gateway. The rest names paths on the agent's disk.
-func (t *Translator) readMetadata(metadata operator.Raw) {
-	m := decode[struct {
-		RunID   string `json:"runId"`
-		Runtime struct {
-			Model string `json:"model"`
-			Usage *struct {
-				Input         int64   `json:"input_tokens"`
-				Output        int64   `json:"output_tokens"`
-				CacheRead     int64   `json:"cache_read_tokens"`
-				CacheCreation int64   `json:"cache_creation_tokens"`
-				CostUSD       float64 `json:"cost_usd"`
-			} `json:"usage"`
-		} `json:"runtime"`
-	}](metadata)
-	t.RunID, t.model = m.RunID, cmp.Or(m.Runtime.Model, t.model)
-	if !t.hasUsage && m.Runtime.Usage != nil {
-		t.count(Usage(*m.Runtime.Usage))
+func (t *Translator) readMetadata(f *operator.Frame) {
+	t.RunID, t.model = f.RunID.Text(), cmp.Or(f.Model.Text(), t.model)
+	if !t.hasUsage && !isAbsent(f.Usage) {
+		t.count(Usage(decode[struct {
+			Input         int64   `json:"input_tokens"`
+			Output        int64   `json:"output_tokens"`
+			CacheRead     int64   `json:"cache_read_tokens"`
+			CacheCreation int64   `json:"cache_creation_tokens"`
+			CostUSD       float64 `json:"cost_usd"`
+		}](f.Usage)))
 	}
 }
 
