@@ -118,6 +118,7 @@ func (c *conversation) beginLocked(t *turn) {
 // runTurns runs t, and then each waiting turn.
 func (c *conversation) runTurns(t *turn) {
 	defer c.hub.runners.Done()
+	growStack(0)
 	for t != nil {
 		c.run(t)
 		t.calls.Wait()
@@ -134,6 +135,14 @@ func (c *conversation) runTurns(t *turn) {
 		}
 		c.unlock()
 	}
+}
+
+// growStack takes a new goroutine's stack to a turn's size in one step, while there is nothing on it to move.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [6 << 10]byte
+	return room[i]
 }
 
 // stopLocked aborts a turn. One that is running ends within 2 s, whatever the agent does.
