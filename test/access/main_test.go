@@ -28,7 +28,6 @@ type (
 	object = harness.Object
 )
 
-
 func TestMain(m *testing.M) {
 	// Most tests wait for an expiry or a reload, so the number of cores is too low a default.
 	check(flag.Set("test.parallel", "8"))
