@@ -177,8 +177,9 @@ func TestMemoryIsBoundedWith100StalledSockets(t *testing.T) {
 		owner.ends("ok", "Done.")
 	}
 	t.Logf("peaks: %.1f MiB buffered, %.1f MiB resident", buffered/(1<<20), resident/(1<<20))
-	if buffered > float64(maxBuffer+lineBytes) || buffered < float64(maxBuffer/4) {
-		t.Errorf("ttygate_buffer_bytes peaked at %.0f, want the flood to show, and at most a line over %d", buffered, maxBuffer)
+	// Besides the limit, each running turn has the line in hand: as a frame, and in its round's text.
+	if buffered > float64(maxBuffer+conversations*2*lineBytes) || buffered < float64(maxBuffer/4) {
+		t.Errorf("ttygate_buffer_bytes peaked at %.0f, want the flood to show, and at most the lines in hand over %d", buffered, maxBuffer)
 	}
 	// Go lets garbage double the heap. The rest is for the program, its sockets and its lines in flight.
 	if maxResident := 2*maxBuffer + 64<<20; !race && resident > float64(maxResident) {
