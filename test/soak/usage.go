@@ -81,7 +81,7 @@ func (u usage) allowance(buffers float64, sockets int) usage {
 	return usage{
 		goroutines: u.goroutines + 3, files: u.files + 1, // room for a probe of the agent in flight
 		heap:    u.heap + 1.25*buffers + 8,                                  // it leaves garbage of up to a quarter of the live heap uncollected
-		memory:  u.memory + 1.5*buffers + 16 + float64(sockets)*(2<<10)/mib, // and part-empty spans and the runtime's tables cannot be returned
+		memory:  u.memory + 2.5*buffers + 16 + float64(sockets)*(2<<10)/mib, // Go does not compact, so the logs' small chunks keep part-empty spans
 		buffers: maxBuffers,
 	}
 }
