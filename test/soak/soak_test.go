@@ -106,7 +106,7 @@ func TestLeaksAreNoticed(t *testing.T) {
 		"40 goroutines":     {goroutines: 40},
 		"20 files":          {files: 20},
 		"60 MiB of heap":    {heap: 60, buffers: 30},
-		"90 MiB of memory":  {memory: 90, buffers: 40},
+		"90 MiB of memory":  {memory: 90, buffers: 20},
 		"70 MiB of buffers": {buffers: 70},
 	} {
 		if err := after.within(before.allowance(after.buffers, 64)); err == nil || !strings.HasPrefix(err.Error(), want) {
