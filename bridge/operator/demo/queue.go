@@ -13,8 +13,9 @@ type queues struct {
 }
 
 type place struct {
-	turn  *Turn         // nil for a write to the history
-	first chan struct{} // closed on reaching the front
+	unopposed bool          // it was first when it joined
+	turn      *Turn         // nil for a write to the history
+	first     chan struct{} // closed on reaching the front
 }
 
 // join takes the last place in a conversation's queue. The caller must leave.
@@ -24,6 +25,7 @@ func (q *queues) join(id string, turn *Turn) (p *place, leave func()) {
 	p = &place{turn: turn, first: make(chan struct{})}
 	if len(q.places[id]) == 0 {
 		close(p.first)
+		p.unopposed = true
 	}
 	put(&q.places, id, append(q.places[id], p))
 	return p, func() { q.leave(id, p) }

@@ -114,7 +114,7 @@ func (a *Agent) postTurn(w http.ResponseWriter, r *http.Request) error {
 	defer t.conclude()
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	t.Raw("")
-	if place.wait(t.ctx) {
+	if place.unopposed || place.wait(t.ctx) { // with none before it, its headers mean that it has begun
 		t.play()
 	}
 	return nil
