@@ -20,7 +20,7 @@ type answering struct {
 	abort context.CancelFunc
 	done  chan struct{}
 
-	plain *Session // nil for an answer frame
+	plain bool // it is a plain input, not an answer frame
 	kept  []byte
 }
 
@@ -86,7 +86,7 @@ func (s *Session) answerPlainLocked(asTurn *turn, command *tty.Command) error {
 	t := c.running
 	var restart tty.Batch
 	t.translator.RestartPlain(&restart)
-	a := &answering{plain: s, kept: restart.Plain}
+	a := &answering{plain: true, kept: restart.Plain}
 	s.turn = t
 
 	answer := tty.ParseAnswer(t.question.ask.Active(), command.Text)

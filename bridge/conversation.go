@@ -127,7 +127,7 @@ func (c *conversation) emitLocked(t *turn, out *tty.Batch) {
 	}
 	switch {
 	case len(out.Plain) == 0:
-	case t.answering != nil && t.answering.plain != nil:
+	case t.answering != nil && t.answering.plain:
 		t.answering.keep(out.Plain)
 	case t.plain != nil:
 		t.plain.sendLocked(out.Plain)
