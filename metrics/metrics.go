@@ -22,6 +22,7 @@ type Metrics struct {
 	Sockets      prometheus.Gauge
 	Closes       Counters
 	Refusals     Counters
+	OverShare    Counters
 	AuthFailures Counters
 	Ready        *Reading
 
@@ -29,6 +30,7 @@ type Metrics struct {
 	Turns        Counters
 	RunningTurns prometheus.Gauge
 	OldestTurn   *Reading
+	ModelSilence *Reading
 	FirstOutput  prometheus.Histogram
 	TurnDuration prometheus.Histogram
 	ToolDuration prometheus.Histogram
@@ -43,6 +45,13 @@ type Metrics struct {
 	Schedules       prometheus.Gauge
 	StoreBytes      prometheus.Gauge
 	StoreErrors     prometheus.Counter
+	HistoryBytes    *Reading
+	HistoryLimit    prometheus.Gauge
+	FramesLost      prometheus.Counter
+
+	EventPosts    Counters
+	FallbackPosts Counters
+	EventsBacklog *Reading
 
 	CertificateExpiry   prometheus.Gauge
 	CertificateFailures prometheus.Counter
@@ -65,7 +74,9 @@ func New(version string) *Metrics {
 		Closes: f.counters("socket_closes_total", "Closed WebSockets, by reason.", "reason",
 			"client", "dropped", "silent", "slow", "expired", "protocol", "too_large", "shutdown"),
 		Refusals: f.counters("refusals_total", "Connections, messages and turns refused at a limit.", "limit",
-			"sockets", "handshakes", "spool", "turns", "waiting"),
+			"sockets", "handshakes", "spool", "turns", "waiting", "downloads", "buffer", "memory", "spend"),
+		OverShare: f.counters("share_refusals_total", "Refusals of one holder who has its quarter of a limit.", "limit",
+			"sockets", "turns", "spool", "downloads", "buffer", "memory"),
 		AuthFailures: f.counters("auth_failures_total", "Refused credentials, by reason.", "reason",
 			"missing", "invalid", "expired", "forbidden", "origin", "keys_unavailable"),
 		Ready: f.reading("ready", "1 while /readyz answers 200."),
@@ -75,6 +86,7 @@ func New(version string) *Metrics {
 			"ok", "aborted", "rejected", "error_agent", "error_provider", "error_max_steps"),
 		RunningTurns: f.gauge("running_turns", "Turns that are running now."),
 		OldestTurn:   f.reading("oldest_running_turn_age_seconds", "Age of the oldest running turn; 0 with none."),
+		ModelSilence: f.reading("model_silence_seconds", "The longest that a running turn has now waited for the agent's next output, outside a tool call."),
 		FirstOutput: f.histogram("first_output_seconds", "Time from the start of a turn to its first text, thought or tool call.",
 			.01, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60),
 		TurnDuration: f.histogram("turn_duration_seconds", "Time from the start of a turn to its result.",
@@ -94,6 +106,13 @@ func New(version string) *Metrics {
 		Schedules:       f.gauge("schedules", "Stored schedules."),
 		StoreBytes:      f.gauge("store_bytes", "Bytes in use in the store."),
 		StoreErrors:     f.counter("store_errors_total", "Failed writes to the store."),
+		HistoryBytes:    f.reading("history_bytes", "Size of all transcripts, as TTY_MAX_HISTORY counts it."),
+		HistoryLimit:    f.gauge("history_limit_bytes", "TTY_MAX_HISTORY."),
+		FramesLost:      f.counter("frames_lost_total", "Frames that could not be stored or read back, and so became a gap."),
+
+		EventPosts:    f.counters("event_posts_total", "Attempts to post an event to TTY_EVENTS_URL, and events given up after a day.", "outcome", "taken", "failed", "expired"),
+		FallbackPosts: f.counters("fallback_posts_total", "Attempts to post a message to TTY_FALLBACK_URL.", "outcome", "taken", "failed"),
+		EventsBacklog: f.reading("events_backlog", "Events that TTY_EVENTS_URL has yet to take."),
 
 		CertificateExpiry:   f.gauge("certificate_expiry_timestamp_seconds", "When the served certificate expires; 0 with none."),
 		CertificateFailures: f.counter("certificate_failures_total", "Failed attempts to load, obtain or renew a certificate."),

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ttygate/ttygate/auth"
+	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/cmd/ttygate/attach"
 	"github.com/ttygate/ttygate/cmd/ttygate/mcp"
 	"github.com/ttygate/ttygate/gateway/certs"
@@ -34,16 +35,21 @@ func reach(listener, anyHost string) string {
 
 func adminURL(listener string) string { return "http://" + reach(listener, "127.0.0.1") }
 
-// callAdmin sends one request to the admin listener, and returns its refusal if any.
-func callAdmin(ctx context.Context, method, url, token string, body []byte) error {
+// sendDirect sends one request, never through a proxy.
+func sendDirect(ctx context.Context, method, url, token string, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request) // never through a proxy
+	return (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+}
+
+// callAdmin sends one request to the admin listener, and returns its refusal if any.
+func callAdmin(ctx context.Context, method, url, token string, body []byte) error {
+	response, err := sendDirect(ctx, method, url, token, body)
 	if err != nil {
 		return fmt.Errorf("no gateway answers at TTY_ADMIN_LISTEN: %w", err)
 	}
@@ -60,6 +66,22 @@ func probe(ctx context.Context, env *environment, path string) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	return callAdmin(ctx, http.MethodGet, adminURL(env.AdminListen)+path, "", nil)
+}
+
+// probeAgent is the agent's liveness probe. It goes past the gateway, whose own trouble must not restart the agent,
+// and takes any status, as a refused key still shows that the agent has not frozen.
+func probeAgent(ctx context.Context, env *environment) error {
+	address, err := operator.ParseURL(env.AgentURL, true)
+	if err != nil {
+		return fmt.Errorf("TTY_AGENT_URL %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	response, err := sendDirect(ctx, http.MethodGet, address.JoinPath("v1/info").String(), "", nil)
+	if err != nil {
+		return fmt.Errorf("no agent answers at TTY_AGENT_URL: %w", err)
+	}
+	return response.Body.Close()
 }
 
 // awaitIdle is a stop hook for the agent's container, so it lets the stop go on whatever it finds.

@@ -26,6 +26,7 @@ Usage:
   ttygate mcp             Serve the agent's scheduling tools on stdio
   ttygate health [ready]  Exit 0 if the gateway on this host is alive, or ready
   ttygate health idle     Wait until it runs no turn, for TTY_DRAIN_TIMEOUT at most
+  ttygate health agent    Exit 0 if the agent at TTY_AGENT_URL answers at all
   ttygate drain           Have that gateway finish its turns and close its sockets
   ttygate install DIR     Copy this program into DIR
   ttygate help, version
@@ -77,6 +78,8 @@ func run(args []string) error {
 		return probe(ctx, env, "/readyz")
 	case "health idle":
 		return awaitIdle(ctx, env)
+	case "health agent":
+		return probeAgent(ctx, env)
 	case "drain":
 		return drain(ctx, env)
 	case "help", "-h", "-help", "--help":
