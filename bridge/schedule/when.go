@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"strings"
 	"time"
 	_ "time/tzdata" // the image has no zone files
-
-	"github.com/robfig/cron/v3"
 )
 
 const (
@@ -67,10 +66,10 @@ func instantAfter(now, wall time.Time, zone *time.Location) time.Time {
 
 // parseAt reads a time that has not passed: with an offset, local to zone, or the next such time of day.
 func parseAt(text string, zone *time.Location, now time.Time) (time.Time, error) {
-	at, ok := readTime(strings.Replace(strings.ToUpper(text), " ", "T", 1), zone, now)
+	at, ok := readTime(text, zone, now)
 	switch {
 	case !ok:
-		return at, fmt.Errorf("at %q is not a time: use 2030-01-31T17:00:00+01:00, or a local 2030-01-31T17:00 or 17:00", text)
+		return at, fmt.Errorf("at %q is not a time: use 2030-01-31T17:00:00+01:00, or a local 2030-01-31T17:00, 17:00 or 5pm", text)
 	case at.Before(now.Add(-pastTolerance)):
 		return at, fmt.Errorf("at %q is in the past: it is now %s", text, now.In(zone).Format(time.RFC3339))
 	case at.Year() > lastYear:
@@ -79,112 +78,72 @@ func parseAt(text string, zone *time.Location, now time.Time) (time.Time, error)
 	return at, nil
 }
 
+var blanksBeforeSuffix = regexp.MustCompile(`\s+([^\d\s])`) // as in "5 pm" and "17:00 +0100"
+
 func readTime(text string, zone *time.Location, now time.Time) (time.Time, bool) {
-	for _, clock := range []string{"15:04:05", "15:04"} {
-		if at, err := time.Parse("2006-01-02T"+clock+"Z07:00", text); err == nil {
-			return at, true
-		}
-		if wall, err := time.Parse("2006-01-02T"+clock, text); err == nil {
-			return instantAfter(now.Add(-pastTolerance), wall, zone), true
-		}
-		if t, err := time.Parse(clock, text); err == nil {
-			wall := wallTime(now, zone).Truncate(day).Add(t.Sub(t.Truncate(day)))
-			if today := instantAfter(now, wall, zone); today.After(now) {
-				return today, true
+	text = strings.Join(strings.Fields(blanksBeforeSuffix.ReplaceAllString(strings.ToUpper(text), "$1")), "T")
+	for _, clock := range []string{"15:04:05", "15:04", "3:04:05PM", "3:04PM", "3PM"} {
+		for _, utcOffset := range []string{"", "Z07:00", "Z0700", "Z07"} {
+			for _, date := range []string{"", "2006-01-02T"} {
+				t, err := time.ParseInLocation(date+clock+utcOffset, text, time.UTC)
+				if err != nil {
+					continue
+				}
+				if utcOffset != "" {
+					zone = t.Location()
+				}
+				wall := wallTime(t, t.Location())
+				if date == "" {
+					return nextShowing(wall, zone, now), true
+				}
+				return instantAfter(now.Add(-pastTolerance), wall, zone), true
 			}
-			return instant(wall.Add(day), zone), true
 		}
 	}
 	return time.Time{}, false
 }
 
-var leadingDays = regexp.MustCompile(`^(\d{1,5})d`)
+// nextShowing returns when a zone's clocks next show a wall time's time of day.
+func nextShowing(clock time.Time, zone *time.Location, now time.Time) time.Time {
+	wall := wallTime(now, zone).Truncate(day).Add(clock.Sub(clock.Truncate(day)))
+	if today := instantAfter(now, wall, zone); today.After(now) {
+		return today
+	}
+	return instant(wall.Add(day), zone)
+}
 
-// parseIn reads a Go duration, which may begin with a number of days.
+var (
+	isoDuration  = regexp.MustCompile(`^p((?:[\d.]+[wd])*)(?:t((?:[\d.]+[hms])+))?$`)
+	durationTerm = regexp.MustCompile(`([\d.]+)\s*(\pL+)[\s,]*(?:and\s+)?`)
+	unitWords    = map[string]string{"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h", "day": "d", "wk": "w", "week": "w"}
+	unitHours    = map[string]int{"d": 24, "w": 7 * 24}
+)
+
+// ParseDuration reads 0, or a length of time as Go, ISO 8601 or people write it: 1h30m, 2d, 1w, PT30M, 30 minutes.
+// A day is 24 hours. Months and years, whose length varies, are refused.
+func ParseDuration(text string) (total time.Duration, _ error) {
+	terms := isoDuration.ReplaceAllString(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "+"), "$1$2")
+	valid := terms == "0" || terms != "" && durationTerm.ReplaceAllString(terms, "") == ""
+	for _, term := range durationTerm.FindAllStringSubmatch(terms, -1) {
+		unit, times := cmp.Or(unitWords[strings.TrimSuffix(term[2], "s")], term[2]), 1
+		if hours, ok := unitHours[unit]; ok {
+			unit, times = "h", hours
+		}
+		d, err := time.ParseDuration(term[1] + unit)
+		valid = valid && err == nil && d <= (math.MaxInt64-total)/time.Duration(times)
+		total += d * time.Duration(times)
+	}
+	if !valid {
+		return 0, fmt.Errorf("%q is not a positive duration: use 90s, 45 minutes, 1h30m, 2d or 1w", text)
+	}
+	return total, nil
+}
+
+// parseIn returns the time that is a duration from now.
 func parseIn(text string, now time.Time) (time.Time, error) {
-	rest, at := strings.ToLower(strings.ReplaceAll(text, " ", "")), now
-	if days := leadingDays.FindStringSubmatch(rest); days != nil {
-		hours, _ := time.ParseDuration(days[1] + "h") // it matched digits
-		rest, at = cmp.Or(rest[len(days[0]):], "0"), now.Add(24*hours)
+	d, err := ParseDuration(text)
+	if err != nil || d == 0 {
+		return now, fmt.Errorf("in %w", cmp.Or(err, errors.New("must be positive")))
 	}
-	d, err := time.ParseDuration(rest)
-	if at = at.Add(d); err != nil || d < 0 || !at.After(now) {
-		return at, fmt.Errorf("in %q is not a positive duration: use 90s, 45m, 1h30m or 2d", text)
-	}
-	return at, nil
-}
-
-// A rule is a cron expression in a zone.
-type rule struct {
-	schedule cron.Schedule
-	zone     *time.Location
-}
-
-// sundayAsZero respells a day-of-week field for the library, whose week only begins with Sunday.
-// People also end it so, as in 7, 5-7 and sat-sun.
-func sundayAsZero(field string) string {
-	items := strings.Split(field, ",")
-	for i, item := range items {
-		switch first, last, _ := strings.Cut(item, "-"); {
-		case item == "7":
-			items[i] = "0"
-		case last == "7", last == "sun" && first != "sun" && first != "0":
-			items[i] = first + "-6,0"
-		}
-	}
-	return strings.Join(items, ",")
-}
-
-func parseCron(text string, zone *time.Location) (rule, error) {
-	fields := strings.Fields(strings.ToLower(text)) // also keeps the library from reading a TZ= prefix
-	if len(fields) == 5 {
-		fields[4] = sundayAsZero(fields[4])
-	}
-	schedule, err := cron.ParseStandard(strings.Join(fields, " "))
-	if every, ok := schedule.(cron.ConstantDelaySchedule); ok && every.Delay < time.Minute {
-		err = errors.New("@every needs a minute or more")
-	}
-	if spec, ok := schedule.(*cron.SpecSchedule); ok && (spec.Minute == 0 || spec.Hour == 0) {
-		err = errors.New("a field is empty") // the library would search five years minute by minute
-	}
-	if err != nil {
-		return rule{}, fmt.Errorf("cron %q is not valid (%w): use minute, hour, day of month, month and day of week, as in \"30 9 * * mon-fri\"", text, err)
-	}
-	return rule{schedule, zone}, nil
-}
-
-// next returns the first firing after a time, or the zero time if there is none.
-// Each matching wall time fires once, even if the clocks skip or repeat it. As in other
-// crons, a rule for every hour is an interval instead, and keeps its pace through the change.
-func (r rule) next(after time.Time) time.Time {
-	const everyHour = 1<<24 - 1
-	spec, ok := r.schedule.(*cron.SpecSchedule)
-	if !ok || spec.Hour&everyHour == everyHour {
-		return r.schedule.Next(after.In(r.zone))
-	}
-	for wall := wallTime(after, r.zone); ; {
-		if wall = spec.Next(wall); wall.IsZero() {
-			return wall
-		}
-		if at := instant(wall, r.zone); at.After(after) {
-			return at
-		}
-	}
-}
-
-// spaced reports whether the rule's firings are at least gap apart, by the wall clock.
-func (r rule) spaced(gap time.Duration, now time.Time) bool {
-	// Enough firings to cover two whole days at that pace, or, at a slower one, the turn of many months.
-	t := r.schedule.Next(wallTime(now, r.zone))
-	for range 2 * day / gap {
-		next := r.schedule.Next(t)
-		if next.IsZero() {
-			break
-		}
-		if next.Sub(t) < gap {
-			return false
-		}
-		t = next
-	}
-	return true
+	return now.Add(d), nil
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,19 +24,32 @@ func TestTimesAsPeopleTypeThem(t *testing.T) {
 	zone := mustZone(t, " america/new york\n")
 	now := time.Date(2027, 3, 13, 18, 0, 0, 0, zone) // the clocks go forward that night
 	for text, want := range map[string]string{
-		"2027-06-01T17:00:00Z":   "2027-06-01T13:00:00-04:00",
-		"2027-06-01t17:00+02:00": "2027-06-01T11:00:00-04:00",
-		"2027-06-01 17:00":       "2027-06-01T17:00:00-04:00",
-		"18:30":                  "2027-03-13T18:30:00-05:00",
-		"9:15":                   "2027-03-14T09:15:00-04:00",
-		"2027-03-14T02:30":       "2027-03-14T03:00:00-04:00",
-		"2027-11-07T01:30:00":    "2027-11-07T01:30:00-04:00",
+		"2027-06-01T17:00:00Z":     "2027-06-01T13:00:00-04:00",
+		"2027-06-01t17:00+02:00":   "2027-06-01T11:00:00-04:00",
+		"2027-06-01 17:00":         "2027-06-01T17:00:00-04:00",
+		"2027-06-01T17:00:00+0100": "2027-06-01T12:00:00-04:00",
+		"2027-06-01  17:00:00 +01": "2027-06-01T12:00:00-04:00",
+		"2027-06-01 5:30 PM":       "2027-06-01T17:30:00-04:00",
+		"5pm":                      "2027-03-14T17:00:00-04:00",
+		"7 PM":                     "2027-03-13T19:00:00-05:00",
+		"12am":                     "2027-03-14T00:00:00-05:00",
+		"00:30+0100":               "2027-03-13T18:30:00-05:00",
+		"18:30":                    "2027-03-13T18:30:00-05:00",
+		"9:15":                     "2027-03-14T09:15:00-04:00",
+		"2027-03-14T02:30":         "2027-03-14T03:00:00-04:00",
+		"2027-11-07T01:30:00":      "2027-11-07T01:30:00-04:00",
 	} {
 		if at, err := parseAt(text, zone, now); err != nil || at.In(zone).Format(time.RFC3339) != want {
 			t.Errorf("at %q = %v, %v; want %s", text, at, err, want)
 		}
 	}
-	for text, want := range map[string]time.Duration{"90s": 90 * time.Second, "1H 30M": 90 * time.Minute, "2d": 2 * day, "1d12h": 36 * time.Hour} {
+	for text, want := range map[string]time.Duration{
+		"90s": 90 * time.Second, "1H 30M": 90 * time.Minute, "2d": 2 * day, "1d12h": 36 * time.Hour, "1.5d": 36 * time.Hour, "1w": 7 * day, "+60000ms": time.Minute,
+		"30 minutes": 30 * time.Minute, " 1 Hour, and 5 mins\n": 65 * time.Minute, "2 weeks": 14 * day, "PT30M": 30 * time.Minute, "P1DT2H": 26 * time.Hour, "p2w": 14 * day,
+	} {
+		if r, err := parseCron("@every "+text, zone); err != nil || r.next(now).Sub(now) != want {
+			t.Errorf("@every %q does not fire after %v: %v", text, want, err)
+		}
 		if at, err := parseIn(text, now); err != nil || at.Sub(now) != want {
 			t.Errorf("in %q = %v, %v; want %v", text, at.Sub(now), err, want)
 		}
@@ -46,6 +60,51 @@ func TestTimesAsPeopleTypeThem(t *testing.T) {
 			t.Errorf("cron %q does not fire on Sunday: %v", text, err)
 		}
 	}
+}
+
+func TestUnclearTimesAreRefused(t *testing.T) {
+	for _, text := range []string{"", "5", "13pm", "1 7:00", "2999-01-31", "2999-01-31 17:00 CET"} {
+		if at, err := parseAt(text, time.UTC, time.Now()); err == nil {
+			t.Errorf("at %q = %v", text, at)
+		}
+	}
+	for _, text := range []string{"", "30", "1 30m", "1,5h", "1h30", "-1h", "P", "PT", "P1M", "1 month", "1y", "1.2.3h", "16000w", "15000w 15000w"} {
+		if d, err := ParseDuration(text); err == nil {
+			t.Errorf("duration %q = %v", text, d)
+		}
+	}
+}
+
+func TestMisleadingCronIsRefusedButStillFiresIfStored(t *testing.T) {
+	for text, cause := range map[string]string{
+		"*/90 * * * *": "step of 90", "0 1,*/36 * * *": "step of 36", "0 0 */45 * *": "step of 45", "0 0 1 1/18 *": "step of 18", "0 0 * * */14": "step of 14",
+		"0 9 */2 * 1": "crons differ", "0 9 1-7 * */2": "crons differ", "0 9 1,* * 1": "crons differ",
+	} {
+		if err := checkCron(text); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("cron %q: got %v, want %q", text, err, cause)
+		}
+		if r, err := parseCron(text, time.UTC); err != nil || r.next(time.Now()).IsZero() {
+			t.Errorf("the stored cron %q does not fire: %v", text, err)
+		}
+	}
+	for _, text := range []string{"*/60 */24 * * *", "0 9 */2 * *", "0 9 ? * 1", "0 9 1,15 * mon", "0 9 * * */2", "@daily", "@every 1 day 2 hours"} {
+		if err := checkCron(text); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+// Stored @every schedules hold Go's durations, so each must keep its value.
+func FuzzParseDuration(f *testing.F) {
+	for _, text := range []string{"0", "+1.5h.5m", "1.h", "3µs", "2562047h47m16s", "P1DT2H", "1 week and 2 days"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		got, err := ParseDuration(text)
+		if want, _ := time.ParseDuration(text); got < 0 || want > 0 && got != want {
+			t.Errorf("%q = %v, %v; Go reads %v", text, got, err, want)
+		}
+	})
 }
 
 func TestRepeatedLocalTimeIsItsNextShowing(t *testing.T) {
