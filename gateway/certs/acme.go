@@ -22,7 +22,6 @@ const (
 	renewInterval = time.Minute // between looks at what is due; certmagic backs off failed renewals
 
 	// The first attempt often fails only because traffic is not routed here yet.
-	// Later ones must be rare, as public CAs limit failed validations.
 	firstRetry  = 2 * time.Second
 	retryFactor = 4
 	lastRetry   = time.Hour
@@ -58,13 +57,15 @@ func newACME(cfg Config, cache *certmagic.Cache, magic *certmagic.Config) (*acme
 	issuer.Logger = magic.Logger
 	magic.Issuers = []certmagic.Issuer{certmagic.NewACMEIssuer(magic, issuer)}
 	magic.CertSelection = preferName(domains[0])
+	pace := pacer{magic.Storage, magic.Issuers[0].IssuerKey(), cfg.Log}
+	magic.OnEvent = pace.onEvent
 
 	a := &acme{domains: domains, cache: cache, magic: magic, renewing: new(*magic), log: cfg.Log, failures: cfg.Metrics.CertificateFailures}
-	a.renewing.OnEvent = func(_ context.Context, event string, _ map[string]any) error {
+	a.renewing.OnEvent = func(ctx context.Context, event string, data map[string]any) error {
 		if event == "cert_failed" {
 			a.failures.Inc()
 		}
-		return nil
+		return pace.onEvent(ctx, event, data)
 	}
 	return a, nil
 }

@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 )
 
@@ -34,7 +31,7 @@ func (f *files) load() (*tls.Certificate, error) {
 	if f.leaf != nil && bytes.Equal(certPEM, f.certPEM) && bytes.Equal(keyPEM, f.keyPEM) {
 		return nil, nil
 	}
-	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	pair, err := keyPair(certPEM, keyPEM)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("load TTY_TLS_CERT %s with TTY_TLS_KEY %s: %w", f.cert, f.key, err)
@@ -45,15 +42,4 @@ func (f *files) load() (*tls.Certificate, error) {
 	}
 	f.certPEM, f.keyPEM, f.leaf = certPEM, keyPEM, pair.Leaf
 	return &pair, nil
-}
-
-func readPEM(setting, path string) ([]byte, error) {
-	if strings.Contains(path, "-----BEGIN") { // the error below would print the key
-		return nil, errors.New(setting + " must be the path of a PEM file, not its content")
-	}
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", setting, err)
-	}
-	return bytes.TrimPrefix(text, []byte("\ufeff")), nil
 }
