@@ -27,9 +27,13 @@ type Options struct {
 	Key string
 	// Pace is the delay between tokens.
 	Pace time.Duration
+	// WarmUp is how long a turn takes to reach its model, which it announces
+	// with request_started. A real agent takes half a second. See Turn.Steering.
+	WarmUp time.Duration
 	// AskTimeout is how long a question waits for its answer. Default: 10 minutes.
 	AskTimeout time.Duration
-	// Without names capabilities to lack, as /v1/info spells them, or "cancel".
+	// Without names capabilities to lack, as /v1/info spells them; or "cancel";
+	// or "roundCost", for an older agent whose context_usage has no costUsd.
 	Without []string
 	// Remind sets the reminder that a user asked for. If it is nil, the tool call fails.
 	Remind func(ctx context.Context, agentConversationID, text string, in time.Duration) error
@@ -60,7 +64,7 @@ type Agent struct {
 // Start serves a new agent until Close.
 func Start(options Options) (*Agent, error) {
 	for _, name := range options.Without {
-		if capabilities()[name] == nil && name != "cancel" {
+		if capabilities()[name] == nil && name != "cancel" && name != "roundCost" {
 			return nil, fmt.Errorf("start demo agent: no capability is named %q", name)
 		}
 	}

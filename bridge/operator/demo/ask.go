@@ -58,8 +58,9 @@ type asks struct {
 
 // Ask calls AskUser and waits. It returns the answer to each question in
 // words, or nil if the questions expired or cannot be asked on this turn.
+// Like mono-agent up to 0.22, it ignores suppressInteractionTools.
 func (t *Turn) Ask(message string, questions ...Question) (replies []string) {
-	if t.agent.lacks("askUser") || t.web()["suppressInteractionTools"] == true {
+	if t.agent.lacks("askUser") {
 		return nil
 	}
 	unanswered := func(reason, content string) object {

@@ -147,6 +147,15 @@ func (c *client) open(conversationID, text string) stream {
 	return stream{response.Body, bufio.NewReader(response.Body)}
 }
 
+// until returns the next event of a type, or frame of a kind, or "" if there is none.
+func (s stream) until(name string) string {
+	for {
+		if frame, err := s.lines.ReadString('\n'); err != nil || (frames{frame}).of(name) != nil {
+			return frame
+		}
+	}
+}
+
 // rest reads the stream to its end.
 func (s stream) rest() frames {
 	data, _ := io.ReadAll(s.lines) // a cut stream shows in its last frame

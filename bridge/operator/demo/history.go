@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"crypto/rand"
 	"net/http"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 )
 
 const (
+	maxRemembered   = 64       // entries of one conversation
 	maxHistoryBytes = 32 << 20 // over all conversations; the oldest entries go first
 	entryOverhead   = 256      // roughly what an entry costs besides its strings
 	maxImportBytes  = 32 << 10
@@ -16,27 +18,42 @@ const (
 
 // An Entry is one message in a conversation's history.
 type Entry struct {
-	Role string // user, assistant, or context for an import
+	Role string // user, assistant, context for an import, or notice
 	Text string
 	Key  string // the idempotency key, if it came through /verbatim or /context-imports
 }
 
-// History returns a conversation's entries, oldest first.
+// History returns all that was said or written to a conversation, oldest first,
+// including what the agent has forgotten.
 func (a *Agent) History(agentConversationID string) []Entry {
 	a.history.mu.Lock()
 	defer a.history.mu.Unlock()
 	return slices.Clone(a.history.entries[agentConversationID])
 }
 
+// Remembered returns the end of History that a model would be shown: 64
+// entries, of which each /verbatim takes two, as a notice comes before it.
+func (a *Agent) Remembered(agentConversationID string) []Entry {
+	a.history.mu.Lock()
+	defer a.history.mu.Unlock()
+	var remembered []Entry
+	for _, entry := range latest(a.history.entries[agentConversationID]) {
+		if entry.Role == "assistant" && entry.Key != "" {
+			remembered = append(remembered, Entry{Role: "notice", Text: "A scheduled message follows."})
+		}
+		remembered = append(remembered, entry)
+	}
+	return latest(remembered)
+}
+
+func latest(entries []Entry) []Entry { return entries[max(0, len(entries)-maxRemembered):] }
+
 type history struct {
 	mu      sync.Mutex
 	entries map[string][]Entry
-	keyed   map[entryKey]string // the text under each idempotency key
-	order   []string            // each entry's conversation, oldest first
+	order   []string // each entry's conversation, oldest first
 	size    int
 }
-
-type entryKey struct{ conversation, key string }
 
 func (e Entry) size(id string) int { return entryOverhead + len(id) + len(e.Text) + len(e.Key) }
 
@@ -44,9 +61,6 @@ func (h *history) add(id string, entry Entry) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	put(&h.entries, id, append(h.entries[id], entry))
-	if entry.Key != "" {
-		put(&h.keyed, entryKey{id, entry.Key}, entry.Text)
-	}
 	h.order = append(h.order, id)
 	for h.size += entry.size(id); h.size > maxHistoryBytes; {
 		h.dropOldestLocked()
@@ -57,7 +71,6 @@ func (h *history) dropOldestLocked() {
 	id := h.order[0]
 	entries := h.entries[id]
 	h.size -= entries[0].size(id)
-	delete(h.keyed, entryKey{id, entries[0].Key})
 	h.order[0], entries[0] = "", Entry{} // or the arrays keep the strings alive
 	h.order, h.entries[id] = h.order[1:], entries[1:]
 	if len(entries) == 1 {
@@ -65,11 +78,14 @@ func (h *history) dropOldestLocked() {
 	}
 }
 
-// find returns the text under an idempotency key, or "" if the key is new.
-func (h *history) find(id, key string) string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.keyed[entryKey{id, key}]
+// textUnder returns the text under an idempotency key, or "" if the key is new or forgotten.
+func (a *Agent) textUnder(id, key string) string {
+	for _, entry := range a.Remembered(id) {
+		if entry.Key == key {
+			return entry.Text
+		}
+	}
+	return ""
 }
 
 // betweenTurns runs write once every earlier turn on the conversation has
@@ -93,7 +109,7 @@ func (a *Agent) postVerbatim(w http.ResponseWriter, r *http.Request) error {
 		return c.err
 	}
 	return a.betweenTurns(r, func(id string) error {
-		if earlier := a.history.find(id, key); earlier == "" {
+		if earlier := a.textUnder(id, key); earlier == "" {
 			a.history.add(id, Entry{Role: "assistant", Text: text, Key: key})
 		} else if earlier != text {
 			return refuse(http.StatusInternalServerError, "", "That idempotency key was used for another text.")
@@ -117,7 +133,7 @@ func (a *Agent) postContextImport(w http.ResponseWriter, r *http.Request) error 
 	}
 	return a.betweenTurns(r, func(id string) error {
 		status := "appended"
-		switch earlier := a.history.find(id, key); {
+		switch earlier := a.textUnder(id, key); {
 		case earlier == text:
 			status = "duplicate"
 		case earlier != "":
@@ -129,4 +145,24 @@ func (a *Agent) postContextImport(w http.ResponseWriter, r *http.Request) error 
 		}
 		return respond(w, http.StatusOK, object{"imported": true, "status": status, "conversationId": id})
 	})
+}
+
+// postCompact reports a saving, but leaves the history as it is: a real agent compacts only its provider's session.
+func (a *Agent) postCompact(w http.ResponseWriter, r *http.Request) error {
+	if _, err := readBody(w, r, 4<<10); err != nil {
+		return err
+	}
+	if len(a.queues.turns(conversationID(r))) > 0 {
+		return refuse(http.StatusConflict, "compaction_busy", "A turn is running.")
+	}
+	outcome := object{"status": "skipped", "reason": "nothing_to_compact", "trigger": "manual", "operationId": rand.Text(), "tokenCountsExact": false}
+	if entries := a.Remembered(conversationID(r)); len(entries) > 0 {
+		before := promptTokens
+		for _, entry := range entries {
+			before += 1 + len(entry.Text)/bytesPerToken
+		}
+		delete(outcome, "reason")
+		outcome["status"], outcome["tokensBefore"], outcome["tokensAfter"] = "succeeded", before, promptTokens
+	}
+	return respond(w, http.StatusOK, outcome)
 }

@@ -7,13 +7,18 @@ import (
 	"strings"
 )
 
-// The models that the agent lists. They differ in name only.
+// The models that the agent lists. They differ only in name and effortLevels.
 const (
 	DefaultModel = "demo:scripted"
 	OtherModel   = "demo:scripted-mini"
 )
 
 const contextWindow = 200_000
+
+var effortLevels = map[string][]string{
+	DefaultModel: {"none", "minimal", "low", "medium", "high", "xhigh"},
+	OtherModel:   {"low", "medium", "high"},
+}
 
 func capabilities() object {
 	return object{
@@ -22,6 +27,7 @@ func capabilities() object {
 		"liveInputTargeting": object{"version": 1},
 		"historyAppend":      true,
 		"contextImport":      object{"version": 1, "maxTextBytes": maxImportBytes},
+		"manualCompaction":   object{"version": 1},
 		"askUser":            true,
 		"askById":            true,
 		"replyAttachments":   object{"version": 1, "maxBytes": maxAttachmentBytes},
@@ -36,8 +42,12 @@ func (a *Agent) getInfo(w http.ResponseWriter, _ *http.Request) error {
 	for _, name := range a.options.Without {
 		delete(offered, name)
 	}
+	modelOptions := object{}
+	for model, levels := range effortLevels {
+		modelOptions[model] = object{"reasoning": true, "reasoningMode": "effort", "effortLevels": levels, "contextWindow": contextWindow}
+	}
 	return respond(w, http.StatusOK, object{
-		"schema": 1, "pid": os.Getpid(), "capabilities": offered,
+		"schema": 1, "pid": os.Getpid(), "capabilities": offered, "modelOptions": modelOptions,
 		"model": DefaultModel, "effort": "medium", "models": []string{DefaultModel, OtherModel},
 	})
 }

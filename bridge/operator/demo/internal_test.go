@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestHistoryForgetsItsOldestEntriesAndTheirKeys(t *testing.T) {
+func TestHistoryDropsItsOldestEntries(t *testing.T) {
 	t.Parallel()
 	var h history
 	h.add("old", Entry{Text: "note", Key: "k"})
@@ -16,8 +16,8 @@ func TestHistoryForgetsItsOldestEntriesAndTheirKeys(t *testing.T) {
 	for range 10 {
 		h.add("new", Entry{Text: large})
 	}
-	if len(h.entries) != 1 || len(h.entries["new"]) != 3 || len(h.keyed) != 0 {
-		t.Errorf("kept %d conversations, %d entries and %d keys; want 1, 3 and 0", len(h.entries), len(h.entries["new"]), len(h.keyed))
+	if len(h.entries) != 1 || len(h.entries["new"]) != 3 {
+		t.Errorf("kept %d conversations and %d entries; want 1 and 3", len(h.entries), len(h.entries["new"]))
 	}
 }
 

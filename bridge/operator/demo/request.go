@@ -36,7 +36,7 @@ type Request struct {
 	Attachments    []Attachment
 	Metadata       map[string]any
 	Model          string // the override, else DefaultModel
-	Effort         string // the override, else empty
+	Effort         string // the override, else empty; low if the model lacks that level
 }
 
 // An Attachment is a decoded file of a Request.
@@ -45,6 +45,7 @@ type Attachment struct {
 	MimeType string
 	Name     string
 	Data     []byte
+	Text     string // all that a model sees of a document, besides its path
 }
 
 func parseRequest(body object) (Request, error) {
@@ -87,6 +88,7 @@ func parseAttachment(c *checker, fields object) Attachment {
 		Kind:     c.text(fields, "kind"),
 		MimeType: strings.ToLower(c.text(fields, "mimeType")),
 		Name:     optional[string](c, fields, "name"),
+		Text:     optional[string](c, fields, "text"),
 	}
 	kind := "document"
 	if strings.HasPrefix(a.MimeType, "image/") {
@@ -105,7 +107,6 @@ func parseAttachment(c *checker, fields object) Attachment {
 	size, stated := fields["sizeBytes"]
 	c.require(!stated || size == float64(len(data)), "sizeBytes must be the decoded length.")
 	c.require(optional[float64](c, fields, "durationSeconds") >= 0, "durationSeconds must not be negative.")
-	optional[string](c, fields, "text")
 	return a
 }
 
@@ -118,20 +119,19 @@ func override(metadata object) (model, effort string) {
 			break
 		}
 	}
+	model = cmp.Or(modelName.FindString(model), DefaultModel)
 	if !slices.Contains(efforts, effort) {
 		effort = ""
+	} else if levels, listed := effortLevels[model]; listed && !slices.Contains(levels, effort) {
+		effort = "low"
 	}
-	return cmp.Or(modelName.FindString(model), DefaultModel), effort
-}
-
-func (r *Request) web() object {
-	fields, _ := r.Metadata["web"].(object)
-	return fields
+	return model, effort
 }
 
 // turnID is the name by which live input can target a web turn.
 func (r *Request) turnID() string {
-	if id, ok := r.web()["turnId"].(string); ok && r.Client == "web" {
+	web, _ := r.Metadata["web"].(object)
+	if id, ok := web["turnId"].(string); ok && r.Client == "web" {
 		return id
 	}
 	return ""

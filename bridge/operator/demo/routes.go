@@ -29,6 +29,7 @@ func (a *Agent) routes() http.Handler {
 		{"POST", conversation + "/cancel", a.postCancel, "cancel", http.StatusNotImplemented},
 		{"POST", conversation + "/verbatim", a.postVerbatim, "historyAppend", http.StatusNotImplemented},
 		{"POST", conversation + "/context-imports", a.postContextImport, "contextImport", http.StatusNotImplemented},
+		{"POST", conversation + "/compact", a.postCompact, "manualCompaction", http.StatusNotImplemented},
 		{"POST", conversation + "/live-input", a.postLiveInput, "liveInput", http.StatusNotImplemented},
 		{"GET", conversation + "/ask", a.getAsk, "askUser", http.StatusNotImplemented},
 		{"POST", conversation + "/ask", a.postAsk, "askUser", http.StatusBadRequest},

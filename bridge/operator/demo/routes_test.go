@@ -20,11 +20,13 @@ func TestKey(t *testing.T) {
 }
 
 func TestWithout(t *testing.T) {
-	c := start(t, demo.Options{Without: []string{"cancel", "historyAppend", "cron", "askUser"}})
+	c := start(t, demo.Options{Without: []string{"cancel", "historyAppend", "cron", "askUser", "manualCompaction", "roundCost"}})
 	c.expect(c.call("/info", nil), 200, "capabilities.cron", "null", "capabilities.liveInput", "true")
 	c.expect(c.call(conversation+"/cancel", ""), 501)
 	c.expect(c.call(conversation+"/verbatim", "{}"), 501)
 	c.expect(c.call("/cron", nil), 404, "error.code", "unavailable")
+	c.expect(c.call(conversation+"/compact", "{}"), 501)
+	c.has(c.turn("hello").of("runtime_telemetry")[1], "event.kind", "context_usage", "event.data.costUsd", "null")
 	if calls := c.turn("ask").of("tool_call_started"); calls != nil {
 		t.Errorf("asked without askUser: %s", calls)
 	}
@@ -74,6 +76,35 @@ func TestVerbatimWaitsForTheTurnAndRecordsOnce(t *testing.T) {
 	if got := c.History(id); !slices.Equal(got, want) {
 		t.Errorf("history = %v, want %v", got, want)
 	}
+}
+
+func TestThirtyTwoMessagesPushOutWhatTheUserSaid(t *testing.T) {
+	c := start(t, demo.Options{})
+	c.turn("echo my name is Bo")
+	for i := range 32 {
+		if first := c.Remembered(id)[0]; first.Role != "user" {
+			t.Fatalf("after %d messages, the first entry is %v", i, first)
+		}
+		c.expect(c.call(conversation+"/verbatim", keyed("note", show(i))), 200)
+	}
+	if remembered, all := len(c.Remembered(id)), len(c.History(id)); remembered != 64 || all != 34 {
+		t.Errorf("%d entries remembered and %d in all, want 64 and 34", remembered, all)
+	}
+	if reply := c.turn("history").reply(); strings.Contains(reply, "Bo") || strings.Count(reply, "Me: note") != 32 {
+		t.Errorf("recited %q", reply)
+	}
+	c.expect(c.call(conversation+"/verbatim", keyed("other", "1")), 500)
+	c.expect(c.call(conversation+"/verbatim", keyed("other", "0")), 200) // a key goes with its entry
+}
+
+func TestCompact(t *testing.T) {
+	c := start(t, demo.Options{})
+	path := conversation + "/compact"
+	c.expect(c.call(path, "{}"), 200, "status", "skipped")
+	c.turn("echo hi")
+	c.expect(c.call(path, "{}"), 200, "status", "succeeded", "tokensBefore", "103", "tokensAfter", "100")
+	c.open(id, "slow")
+	c.expect(c.call(path, "{}"), 409, "error.code", "compaction_busy")
 }
 
 func TestContextImports(t *testing.T) {
@@ -147,8 +178,8 @@ func TestUnansweredQuestions(t *testing.T) {
 		c.has(got.last(), "kind", "finish")
 	}
 	got := c.call("/turns", object{"conversationId": id, "text": "ask", "metadata": object{"web": object{"suppressInteractionTools": true}}})
-	if c.expect(got, 200); strings.Contains(got.body, "AskUser") {
-		t.Errorf("asked although suppressed: %s", got.body)
+	if c.expect(got, 200); !strings.Contains(got.body, "AskUser") {
+		t.Errorf("suppressInteractionTools was heeded: %s", got.body)
 	}
 }
 

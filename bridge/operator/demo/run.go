@@ -1,17 +1,9 @@
 package demo
 
 import (
-	"fmt"
+	"crypto/rand"
 	"strings"
 	"time"
-)
-
-// Invented figures, so that usage and cost have something to show.
-const (
-	promptTokens   = 100
-	bytesPerToken  = 4
-	inputTokenUSD  = 3e-6
-	outputTokenUSD = 15e-6
 )
 
 // maxTokenBytes keeps a very long word within the agent's line limit.
@@ -20,11 +12,11 @@ const maxTokenBytes = 16 << 10
 // run is what a turn's pretend model has done so far.
 type run struct {
 	began       time.Time
-	rounds      int
+	inRound     bool
+	roundOutput int // tokens
 	calls       int
-	input       int // tokens, over all rounds
-	output      int
-	roundOutput int
+	attempt     usage
+	steering    []string // read, and not yet given to the script
 	parts       []object
 }
 
@@ -43,34 +35,29 @@ func (t *Turn) Think(text string) {
 	t.stream(text, func(token string) { t.Event(object{"type": "assistant_thought", "text": token}) })
 }
 
-// Tool ends the round with a tool call that reports some progress and then its result.
-func (t *Turn) Tool(name string, arguments any, result string, progress ...string) {
-	t.call(name, arguments, func(id string) object {
-		for _, partial := range progress {
-			t.Event(object{"type": "tool_call_progress", "id": id, "name": name, "partialResult": partial})
-			t.Sleep(10 * t.agent.options.Pace)
-		}
-		return object{"content": result, "isError": false}
-	})
-}
-
 // Reply says text and finishes with it.
 func (t *Turn) Reply(text string) {
 	t.Say(text)
 	t.Finish(text)
 }
 
-// Finish ends the turn well, with finalText as its reply.
+// Finish ends the turn well, with finalText as its reply. If live input is
+// still unread, the model has another round, whose reply quotes that input.
 func (t *Turn) Finish(finalText string) {
 	t.endRound()
+	for !t.over() && !t.mailbox.stopTaking() {
+		finalText = steered(t.Steering())
+		t.Say(finalText)
+		t.endRound()
+	}
 	t.endAttempt()
 	frame := object{"kind": "finish", "finalText": finalText, "metadata": object{
 		"runId": t.runID, "conversationId": t.ConversationID,
 		"contextSources": []string{"/agent/IDENTITY.md"}, // an internal detail, which a gateway must not pass on
 		"runtime": object{
-			"model": t.Model, "numTurns": t.run.rounds, "durationMs": time.Since(t.run.began).Milliseconds(),
+			"model": t.Model, "numTurns": t.run.attempt.rounds, "durationMs": time.Since(t.run.began).Milliseconds(),
 			"usage": object{
-				"input_tokens": t.run.input, "output_tokens": t.run.output, "cost_usd": t.run.cost(),
+				"input_tokens": t.run.attempt.input, "output_tokens": t.run.attempt.output, "cost_usd": t.run.attempt.usd,
 				"cache_read_tokens": nil, "cache_creation_tokens": nil,
 			},
 		},
@@ -92,10 +79,28 @@ func (t *Turn) Fail(message string) {
 	}
 }
 
+// Retry ends the provider's attempt as failed, and begins another, whose usage counts from 0.
+func (t *Turn) Retry() {
+	t.endAttempt()
+	t.run.attempt, t.run.inRound, t.run.roundOutput = usage{}, false, 0
+	t.providerStatus("retry_started")
+	t.providerStatus("request_started")
+}
+
+// Compact summarises the context between two rounds, and reports the attempt's usage so far.
+func (t *Turn) Compact() {
+	t.ReportUsage()
+	operation := rand.Text()
+	for _, status := range []string{"running", "succeeded"} {
+		t.telemetry("context_compaction", object{"operationId": operation, "status": status, "trigger": "proactive", "timestamp": time.Now().UnixMilli()})
+		t.Sleep(10 * t.agent.options.Pace)
+	}
+}
+
 func (t *Turn) end(frame object, requeueReason string) {
 	t.ended = true // from here on, a cancel is too late
-	t.Raw(line(frame))
 	t.mailbox.close(object{"status": "requeue", "reason": requeueReason})
+	t.Raw(line(frame))
 }
 
 // begin writes a turn's opening events at its first use of the model, so that
@@ -110,11 +115,12 @@ func (t *Turn) begin() {
 		config["effort"] = t.Effort
 	}
 	t.telemetry("run_config", config)
-	t.Event(object{"type": "provider_status", "kind": "request_started", "model": t.Model})
+	t.Sleep(t.agent.options.WarmUp)
+	t.startTaking()
 }
 
 func (t *Turn) stream(text string, write func(token string)) {
-	t.begin()
+	t.beginRound()
 	for text != "" && t.Sleep(t.agent.options.Pace) {
 		token := cut(text, maxTokenBytes)
 		if token == "" { // not UTF-8
@@ -129,49 +135,40 @@ func (t *Turn) stream(text string, write func(token string)) {
 	}
 }
 
-// call wraps work in a tool's events. Work returns the completion's own fields.
-func (t *Turn) call(name string, arguments any, work func(id string) object) {
-	t.endRound()
-	t.run.calls++
-	id, began := fmt.Sprintf("call_%d", t.run.calls), time.Now()
-	t.Event(object{"type": "tool_call_started", "id": id, "name": name, "arguments": arguments})
-	if t.over() {
-		return
+// beginRound is the only moment at which the model reads live input.
+func (t *Turn) beginRound() {
+	t.begin()
+	if !t.run.inRound {
+		t.run.inRound = true
+		t.readSteering()
 	}
-	completion := work(id) // like the real one, it does not repeat the name
-	completion["type"], completion["id"], completion["executionMs"] = "tool_call_completed", id, time.Since(began).Milliseconds()
-	t.Event(completion)
 }
 
 func (t *Turn) endRound() {
-	t.begin()
-	input, output := promptTokens+len(t.Text)/bytesPerToken+t.run.output, t.run.roundOutput
-	t.telemetry("context_usage", object{
-		"model": t.Model, "timestamp": time.Now().UnixMilli(), "contextWindow": contextWindow, "tokens": tokens(input, output),
-	})
-	if output > 0 {
+	t.beginRound()
+	t.countRound()
+	if t.run.roundOutput > 0 {
 		t.telemetry("assistant_message_boundary", object{})
 	}
-	t.run.rounds++
-	t.run.input += input
-	t.run.output += output
-	t.run.roundOutput = 0
+	t.run.inRound, t.run.roundOutput = false, 0
+}
+
+func (t *Turn) nextRound() {
+	if t.run.inRound {
+		t.endRound()
+	}
+	t.beginRound()
 }
 
 func (t *Turn) endAttempt() {
-	t.begin()
-	t.Event(object{"type": "usage_update", "model": t.Model, "cumulativeUsd": t.run.cost(), "tokens": tokens(t.run.input, t.run.output)})
-	t.Event(object{"type": "provider_status", "kind": "request_completed", "model": t.Model, "cancelled": false})
+	t.ReportUsage()
+	t.providerStatus("request_completed")
+}
+
+func (t *Turn) providerStatus(kind string) {
+	t.Event(object{"type": "provider_status", "kind": kind, "model": t.Model})
 }
 
 func (t *Turn) telemetry(kind string, data object) {
 	t.Event(object{"type": "runtime_telemetry", "kind": kind, "data": data})
-}
-
-func (r *run) cost() float64 {
-	return float64(r.input)*inputTokenUSD + float64(r.output)*outputTokenUSD
-}
-
-func tokens(input, output int) object {
-	return object{"input": input, "output": output, "cacheRead": 0, "cacheCreation": 0}
 }

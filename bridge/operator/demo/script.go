@@ -27,7 +27,7 @@ You can send me an image too.`
 const (
 	slowFor      = time.Minute
 	slowTick     = 200 * time.Millisecond
-	maxRecalled  = 20
+	hesitateFor  = 5 * time.Second
 	previewBytes = 200
 )
 
@@ -49,6 +49,9 @@ var (
 			{words(`tools?`), useTools},
 			{words(`ask`), askOne},
 			{words(`survey`), survey},
+			{words(`hesitate`), hesitate},
+			{words(`summari[sz]e`), summarise},
+			{words(`photo`), readPhoto},
 			{words(`slow(?:ly)?`), countSlowly},
 			{words(`fail`), fail},
 			{words(`file`), sendFile},
@@ -79,18 +82,24 @@ func smallTalk(t *Turn, _ string) string {
 	if len(t.Attachments) > 0 {
 		return acknowledge(t)
 	}
-	if len(t.agent.History(t.ConversationID)) <= 1 {
+	if len(t.agent.Remembered(t.ConversationID)) <= 1 {
 		return welcome
 	}
 	return "You said “" + preview(t.Text) + "”. I am scripted and have no line for that. Say help to see what I know."
 }
 
 func acknowledge(t *Turn) string {
-	var received []string
+	var received, seen []string
 	for _, file := range t.Attachments {
-		received = append(received, fmt.Sprintf("%s (%s, %d bytes)", preview(cmp.Or(file.Name, "an attachment")), file.MimeType, len(file.Data)))
+		name := preview(cmp.Or(file.Name, "an attachment"))
+		received = append(received, fmt.Sprintf("%s (%s, %d bytes)", name, file.MimeType, len(file.Data)))
+		if file.Text != "" {
+			seen = append(seen, "The text of "+name+" begins “"+preview(file.Text)+"”.")
+		} else {
+			seen = append(seen, "Of "+name+" I was given only a path.")
+		}
 	}
-	return "I received " + strings.Join(received, " and ") + ". Being scripted, I cannot look inside."
+	return "I received " + strings.Join(received, " and ") + ". " + strings.Join(seen, " ")
 }
 
 func echo(_ *Turn, rest string) string {
@@ -121,6 +130,36 @@ func targetQuestion() Question {
 
 func askOne(t *Turn, _ string) string {
 	return reportAnswers(t.Ask("Two targets match.", targetQuestion()))
+}
+
+func hesitate(t *Turn, rest string) string {
+	length, _ := takeDelay(rest)
+	length = min(cmp.Or(length, hesitateFor), time.Hour)
+	t.ToolFunc("Bash", object{"command": fmt.Sprint("sleep ", length.Seconds())}, func() string {
+		t.Sleep(length)
+		return "Slept."
+	})
+	return askOne(t, "")
+}
+
+func summarise(t *Turn, _ string) string {
+	t.Tool("Bash", object{"command": "cat notes.md"}, "Many pages of notes.")
+	t.Compact()
+	return "My context grew long, so I summarised it."
+}
+
+func readPhoto(t *Turn, _ string) string {
+	if len(t.Attachments) > 0 { // "what is in this photo?"
+		return acknowledge(t)
+	}
+	size := 12 << 10
+	if words(`large`).MatchString(t.Text) {
+		size = 344 << 10
+	}
+	data := make([]byte, size)
+	copy(data, "\xff\xd8\xff") // how a JPEG begins
+	t.ReadImage("image/jpeg", data)
+	return "I opened a made-up photo. It is blank."
 }
 
 func survey(t *Turn, _ string) string {
@@ -155,7 +194,7 @@ func countSlowly(t *Turn, rest string) string {
 	for n := 1; n <= last && t.Sleep(slowTick-t.agent.options.Pace); n++ {
 		say(fmt.Sprintf("%d ", n))
 		for _, text := range t.Steering() {
-			say("\n\nYou steered me: “" + preview(text) + "”.\n\n")
+			say("\n\n" + steered([]string{text}) + "\n\n")
 			if words(`enough|stop|finish`).MatchString(text) {
 				last = n
 			}
@@ -166,8 +205,20 @@ func countSlowly(t *Turn, rest string) string {
 	return ""
 }
 
-func fail(t *Turn, _ string) string {
-	t.Fail("503: the scripted provider failed, as you asked.")
+func steered(texts []string) string {
+	return "You steered me: “" + preview(strings.Join(texts, " ")) + "”."
+}
+
+func fail(t *Turn, rest string) string {
+	switch strings.ToLower(words(`disk|shutdown`).FindString(cut(rest, previewBytes))) {
+	case "disk":
+		t.Fail("Unable to write run artifacts.")
+	case "shutdown":
+		t.Say("I am being shut down.")
+		t.Cancel()
+	default:
+		t.Fail("503: the scripted provider failed, as you asked.")
+	}
 	return ""
 }
 
@@ -183,12 +234,12 @@ func sendFile(t *Turn, _ string) string {
 }
 
 func recall(t *Turn, _ string) string {
-	entries := t.agent.History(t.ConversationID)
+	entries := t.agent.Remembered(t.ConversationID)
 	if len(entries) <= 1 {
 		return "This is the first thing that you have said to me."
 	}
-	entries = entries[max(0, len(entries)-1-maxRecalled) : len(entries)-1] // the last is this request
-	speakers := map[string]string{"user": "You", "assistant": "Me", "context": "Context"}
+	entries = entries[:len(entries)-1] // the last is this request
+	speakers := map[string]string{"user": "You", "assistant": "Me", "context": "Context", "notice": "Notice"}
 	lines := []string{"Here is what I remember:\n"}
 	for _, entry := range entries {
 		lines = append(lines, "- "+speakers[entry.Role]+": "+preview(entry.Text))

@@ -22,6 +22,7 @@ func TestKeywords(t *testing.T) {
 		{"could you ask me about tools?", "no answer"},
 		{"go slowly for 0.5s", "1 2 Done."},
 		{"What did I say?", "- You: Good morning"},
+		{"hesitate for 0.01s", "no answer"},
 		{"remind me", "how long"},
 		{"remind me in 1s", "could not set"},
 		{"echo", "something to say"},
@@ -35,6 +36,8 @@ func TestKeywords(t *testing.T) {
 		t.Errorf("history = %q", got)
 	}
 	c.has(c.turn("now FAIL").last(), "kind", "error", "cancelled", "false")
+	c.has(c.turn("fail on a full disk").last(), "message", "Unable to write run artifacts.", "cancelled", "false")
+	c.has(c.turn("fail by SHUTDOWN").last(), "kind", "error", "cancelled", "true")
 }
 
 func TestEchoStreamsExactlyItsText(t *testing.T) {
@@ -58,12 +61,79 @@ func TestToolsReportRoundsUsageAndTheModel(t *testing.T) {
 			t.Fatalf("%d of %s, want %d", count, event, want)
 		}
 	}
+	c.has(got.of("tool_call_started")[0], "event.arguments", `{"command":"df -h /var","max_output_chars":64000,"timeout":120000,"workdir":"/agent"}`)
 	usage := got.of("usage_update")[0]
 	c.has(usage, "event.model", demo.OtherModel, "event.tokens.output", show(len(got.of("append"))+len(got.of("assistant_thought"))))
 	c.has(got.last(), "metadata.runtime.numTurns", "3", "metadata.runtime.model", demo.OtherModel,
 		"metadata.runtime.usage.cost_usd", at(usage, "event.cumulativeUsd"))
 	if at(usage, "event.cumulativeUsd") == "0" {
 		t.Error("the turn cost nothing")
+	}
+}
+
+func TestUsageRepeatsWithinAnAttemptAndIsMissingAfterACancel(t *testing.T) {
+	c := start(t, demo.Options{Script: func(turn *demo.Turn) bool {
+		for _, turn.RoundUSD = range []float64{0.5, 1.5} {
+			turn.Tool("Read", nil, "")
+			turn.Compact()
+		}
+		turn.Retry()
+		turn.CostUnknown = true
+		turn.Tool("Read", nil, "")
+		turn.Retry()
+		turn.Tool("Read", nil, "")
+		turn.Cancel()
+		return true
+	}})
+	got := c.turn("go")
+	var totals, rounds []string
+	for _, update := range got.of("usage_update") {
+		totals = append(totals, at(update, "event.cumulativeUsd")+"/"+at(update, "event.knownCostUsd"))
+	}
+	for _, event := range got.of("runtime_telemetry") {
+		if at(event, "event.kind") == "context_usage" {
+			rounds = append(rounds, at(event, "event.data.costUsd"))
+		}
+	}
+	if got, want := fmt.Sprint(totals, rounds), "[0.5/null 2/null 2/null null/1.5] [0.5 1.5 1.5 1.5]"; got != want {
+		t.Errorf("totals and rounds = %s, want %s", got, want)
+	}
+}
+
+func TestSummariseReportsUsageTwice(t *testing.T) {
+	if updates := start(t, demo.Options{}).turn("summarise").of("usage_update"); len(updates) != 2 {
+		t.Errorf("updates = %s", updates)
+	}
+}
+
+func TestAnEffortThatTheModelLacksRunsAsLow(t *testing.T) {
+	c := start(t, demo.Options{})
+	c.expect(c.call("/info", nil), 200, "modelOptions."+demo.OtherModel+".effortLevels", `["low","medium","high"]`)
+	for asked, want := range map[string]string{"xhigh": "at xhigh effort", "ultra": "at low effort"} {
+		got := c.call("/turns", object{"conversationId": id, "text": "model", "metadata": object{"tui": object{"effort": asked}}})
+		if reply := split(got.body).reply(); !strings.Contains(reply, want) {
+			t.Errorf("%s: %q", asked, reply)
+		}
+	}
+}
+
+func TestAnImageComesAsJSONTextWithinTheLineLimit(t *testing.T) {
+	c := start(t, demo.Options{})
+	c.has(at(c.turn("photo").of("tool_call_completed")[0], "event.content"), "type", "image", "mimeType", "image/jpeg")
+	large := c.turn("a large photo").of("tool_call_completed")[0]
+	c.has(large, "event.metadata.truncated", "true")
+	if content := at(large, "event.content"); len(large) >= 262_144 || !strings.HasSuffix(content, "AAAA… [truncated]") {
+		t.Errorf("a line of %d bytes, whose content ends %q", len(large), content[len(content)-40:])
+	}
+}
+
+func TestADocumentIsSeenOnlyThroughItsText(t *testing.T) {
+	c := start(t, demo.Options{})
+	for text, want := range map[string]string{"": "only a path", "hi": "begins “hi”"} {
+		got := c.call("/turns", object{"conversationId": id, "attachments": []object{{"kind": "document", "mimeType": "text/plain", "data": "aGk=", "text": text}}})
+		if reply := split(got.body).reply(); !strings.Contains(reply, want) {
+			t.Errorf("text %q: reply = %q", text, reply)
+		}
 	}
 }
 

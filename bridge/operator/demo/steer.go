@@ -25,14 +25,19 @@ func (in *liveInput) settle(outcome object) {
 
 // A mailbox holds a turn's live inputs.
 type mailbox struct {
-	mu     sync.Mutex
-	inputs []*liveInput
-	taken  int // those before this index are the turn's to settle
-	closed bool
+	patient bool // input that came before the model is taken all the same; the script's goroutine only
+
+	mu      sync.Mutex
+	inputs  []*liveInput
+	settled int      // those before this index have their outcome
+	unread  []string // applied, and waiting for the next round
+	taking  bool
+	closed  bool
 }
 
-// offer queues an input, or gives the reason why not. A repeated id gets the first input.
-func (m *mailbox) offer(id, text string) (in *liveInput, reason string) {
+// offer gives an input to the turn, or the reason why not. A repeated id gets the first input.
+func (t *Turn) offer(id, text string) (in *liveInput, reason string) {
+	m := &t.mailbox
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch i := slices.IndexFunc(m.inputs, func(in *liveInput) bool { return in.id == id }); {
@@ -47,44 +52,95 @@ func (m *mailbox) offer(id, text string) (in *liveInput, reason string) {
 	}
 	in = &liveInput{id: id, text: text, settled: make(chan struct{})}
 	m.inputs = append(m.inputs, in)
+	t.applyLocked()
 	return in, ""
 }
 
-func (m *mailbox) take() []*liveInput {
+// startTaking writes request_started. If input has come before that, the turn never takes any.
+func (t *Turn) startTaking() {
+	m := &t.mailbox
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	fresh := m.inputs[m.taken:]
-	m.taken = len(m.inputs)
-	return fresh
+	if m.taking = len(m.inputs) == 0 || m.patient; !m.taking {
+		t.Event(object{"type": "runtime_warning", "warningKind": "live_input_failed", "message": "Cannot steer while idle"})
+	}
+	t.providerStatus("request_started")
+	t.applyLocked()
 }
 
-// close refuses further inputs, and settles those that were never taken.
+// applyLocked queues the unsettled inputs for the model, which is all that "applied" means.
+func (t *Turn) applyLocked() {
+	for m := &t.mailbox; m.taking && m.settled < len(m.inputs) && t.ctx.Err() == nil; m.settled++ {
+		in := m.inputs[m.settled]
+		event := object{
+			"type": "tool_call_started", "id": "live-input:" + in.id, "name": "↪️ Steered: “" + preview(in.text) + "”",
+			"metadata": object{"synthetic": true, "liveInput": true, "inputId": in.id},
+		}
+		started := line(eventFrame{"event", event})
+		event["type"], event["content"] = "tool_call_completed", "Queued for the running turn"
+		t.Raw(started + line(eventFrame{"event", event}))
+		m.unread = append(m.unread, in.text)
+		in.settle(object{"status": "applied", "runId": t.runID})
+	}
+}
+
+// read takes the applied texts out of the mailbox.
+func (m *mailbox) read() (texts []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	texts, m.unread = m.unread, nil
+	return texts
+}
+
+func (m *mailbox) hasUnread() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.unread) > 0
+}
+
+// stopTaking fails if an applied text is still unread.
+func (m *mailbox) stopTaking() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.taking = len(m.unread) > 0
+	return !m.taking
+}
+
+// close refuses further inputs, and settles those that were never applied.
 func (m *mailbox) close(outcome object) {
 	m.mu.Lock()
-	m.closed = true
-	m.mu.Unlock()
-	for _, in := range m.take() {
-		in.settle(outcome)
+	defer m.mu.Unlock()
+	for m.closed = true; m.settled < len(m.inputs); m.settled++ {
+		m.inputs[m.settled].settle(outcome)
 	}
 }
 
-// Steering applies the live inputs that have arrived, and returns their texts.
-// One that is never applied settles as requeue when the turn finishes or
-// fails, discarded when it is cancelled, and uncertain when its stream breaks.
+// Steering returns the live inputs that the model has read since the last
+// call. If one is waiting to be read, a new round begins for it.
+//
+// Input is answered "applied" at once, but read only when a round begins, so
+// never if the turn fails or is cancelled first. Finish adds a round for it.
+//
+// Input that comes before request_started, which a script's first Say, Think
+// or Tool writes, is not applied, and nor is any later input in that turn. It
+// settles as requeue when the turn finishes or fails, discarded when it is
+// cancelled, and uncertain when its stream breaks.
 func (t *Turn) Steering() (texts []string) {
-	if t.over() {
-		return nil
+	if t.mailbox.hasUnread() {
+		t.nextRound()
 	}
-	for _, in := range t.mailbox.take() {
-		id, name := "live-input:"+in.id, "↪️ Steered: “"+preview(in.text)+"”"
-		metadata := object{"synthetic": true, "liveInput": true, "inputId": in.id}
-		t.Event(object{"type": "tool_call_started", "id": id, "name": name, "metadata": metadata})
-		t.Event(object{"type": "tool_call_completed", "id": id, "name": name, "metadata": metadata, "content": "Taken by the running turn"})
-		t.agent.history.add(t.ConversationID, Entry{Role: "user", Text: in.text})
-		in.settle(object{"status": "applied", "runId": t.runID})
-		texts = append(texts, in.text)
-	}
+	texts, t.run.steering = t.run.steering, nil
 	return texts
+}
+
+func (t *Turn) readSteering() {
+	if t.over() {
+		return
+	}
+	for _, text := range t.mailbox.read() {
+		t.agent.history.add(t.ConversationID, Entry{Role: "user", Text: text})
+		t.run.steering = append(t.run.steering, text)
+	}
 }
 
 // Steered reports how many live inputs the turn has been sent, applied or not.
@@ -109,7 +165,7 @@ func (a *Agent) postLiveInput(w http.ResponseWriter, r *http.Request) error {
 	reason := "inactive"
 	for _, t := range a.queues.turns(conversationID(r)) {
 		if (turnID == "" || turnID == t.turnID()) && (runID == "" || runID == t.runID) {
-			in, reason = t.mailbox.offer(id, text)
+			in, reason = t.offer(id, text)
 			break
 		}
 	}

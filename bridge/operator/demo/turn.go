@@ -8,13 +8,14 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
 // slowReaderLimit is how long a write waits for a full socket before the turn is killed.
 const slowReaderLimit = 5 * time.Second
 
-var errCancelled = errors.New("cancelled through /cancel")
+var errCancelled = errors.New("cancelled")
 
 // A Turn is one request and its stream. Its methods belong to the goroutine
 // that runs the script. All but Raw do nothing once the turn has ended or
@@ -22,12 +23,19 @@ var errCancelled = errors.New("cancelled through /cancel")
 type Turn struct {
 	Request
 
+	// RoundUSD, unless 0, is the cost of each round that ends from now on.
+	RoundUSD float64
+	// CostUnknown makes usage_update give a null cumulativeUsd, and knownCostUsd beside it.
+	CostUnknown bool
+
 	agent   *Agent
 	runID   string
 	ctx     context.Context
 	abort   context.CancelCauseFunc
-	w       http.ResponseWriter
 	mailbox mailbox
+
+	writing sync.Mutex // live input writes its events from its own request
+	w       http.ResponseWriter
 
 	ended bool // a terminal frame has been written
 	run   run
@@ -38,6 +46,8 @@ func (t *Turn) Context() context.Context { return t.ctx }
 
 // Raw writes bytes to the stream as they are, and flushes them.
 func (t *Turn) Raw(data string) {
+	t.writing.Lock()
+	defer t.writing.Unlock()
 	stream := http.NewResponseController(t.w)
 	_ = stream.SetWriteDeadline(time.Now().Add(slowReaderLimit)) // a wrapped writer may have no deadlines
 	_, err := t.w.Write([]byte(data))
@@ -66,12 +76,16 @@ func line(frame any) string {
 }
 
 // Event writes an event frame.
-func (t *Turn) Event(event map[string]any) {
-	t.Frame(struct {
-		Kind  string `json:"kind"`
-		Event object `json:"event"`
-	}{"event", event})
+func (t *Turn) Event(event map[string]any) { t.Frame(eventFrame{"event", event}) }
+
+type eventFrame struct {
+	Kind  string `json:"kind"`
+	Event object `json:"event"`
 }
+
+// Cancel ends the turn as cancelled although nobody asked, as SIGTERM does to
+// a real agent's turns. It may be called from any goroutine.
+func (t *Turn) Cancel() { t.abort(errCancelled) }
 
 // Sleep waits, and reports whether the turn is still going.
 func (t *Turn) Sleep(d time.Duration) bool {
@@ -129,6 +143,7 @@ func (t *Turn) play() {
 	default:
 		t.agent.history.add(t.ConversationID, Entry{Role: "user", Text: t.Text})
 		if script == nil || !script(t) {
+			t.mailbox.patient = t.agent.options.WarmUp == 0 // or a test could not tell whether its input was early
 			improvise(t)
 		}
 	}
@@ -150,7 +165,7 @@ func (t *Turn) conclude() {
 func (a *Agent) postCancel(w http.ResponseWriter, r *http.Request) error {
 	// Last first, or a waiting turn could start as the one before it ends.
 	for _, t := range slices.Backward(a.queues.turns(conversationID(r))) {
-		t.abort(errCancelled)
+		t.Cancel()
 	}
 	return respond(w, http.StatusAccepted, object{"cancelled": conversationID(r)})
 }
