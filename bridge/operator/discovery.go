@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"os/user"
 	"path/filepath"
 	"strings"
 	"time"
@@ -53,6 +54,17 @@ func ParseURL(text string, allowRemote bool) (*url.URL, error) {
 	return u, nil
 }
 
+// DefaultRegistry is the folder in which this account's agents announce themselves.
+// They take the home from the account database, whatever $HOME says.
+// It fails where the account has no entry, as in a scratch image.
+func DefaultRegistry() (string, error) {
+	account, err := user.Current()
+	if err != nil {
+		return "", fmt.Errorf("find the account's home: %w", err)
+	}
+	return filepath.Join(account.HomeDir, ".mono-agent", "trace-sources"), nil
+}
+
 // locate returns the last known address, or looks for one.
 func (c *Client) locate() (*address, error) {
 	if at := c.address.Load(); at != nil {
@@ -87,15 +99,9 @@ type manifest struct {
 
 // discover finds the one running agent in a registry folder.
 func discover(registry string, allowRemote bool) (*address, error) {
-	entries, err := os.ReadDir(registry)
+	running, err := runningAgents(registry)
 	if err != nil {
 		return nil, fmt.Errorf("no agent found: set TTY_AGENT_URL or TTY_AGENT_REGISTRY: %w", err)
-	}
-	var running []manifest
-	for _, entry := range entries {
-		if m, ok := readManifest(filepath.Join(registry, entry.Name())); ok {
-			running = append(running, m)
-		}
 	}
 	if len(running) != 1 {
 		return nil, fmt.Errorf("%d running agents in %s, not one: start the agent, or set TTY_AGENT_URL", len(running), registry)
@@ -109,6 +115,33 @@ func discover(registry string, allowRemote bool) (*address, error) {
 		return nil, fmt.Errorf("the agent's address in %s %w", registry, err)
 	}
 	return newAddress(u, running[0].Label), nil
+}
+
+// labelAt returns the label of the running agent that listens at an address, if the registry has one.
+func labelAt(registry string, at *address) string {
+	running, _ := runningAgents(registry) // the address is known, so the registry is optional
+	for _, m := range running {
+		if u, err := ParseURL(m.Metadata.Channels.TUI.BaseURL, true); err == nil && endpoint(u) == endpoint(at.url) {
+			return m.Label
+		}
+	}
+	return ""
+}
+
+// endpoint spells a base URL so that localhost equals 127.0.0.1, and a last slash does not count.
+func endpoint(u *url.URL) string {
+	host := strings.Replace(strings.ToLower(u.Host), "localhost:", "127.0.0.1:", 1)
+	return host + strings.TrimRight(u.Path, "/")
+}
+
+func runningAgents(registry string) (running []manifest, err error) {
+	entries, err := os.ReadDir(registry)
+	for _, entry := range entries {
+		if m, ok := readManifest(filepath.Join(registry, entry.Name())); ok {
+			running = append(running, m)
+		}
+	}
+	return running, err
 }
 
 // readManifest reports whether path announces an agent that is running now.

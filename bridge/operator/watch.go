@@ -22,7 +22,8 @@ type Info struct {
 	Schema       int
 	Label        string
 	Model        string
-	Models       []string // the default comes first
+	Models       []string            // the default comes first
+	Efforts      map[string][]string `json:"-"` // by model, for those whose levels the agent lists
 	Capabilities map[string]json.RawMessage
 }
 
@@ -94,8 +95,11 @@ func (c *Client) probe(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	var info Info
-	err := c.call(ctx, http.MethodGet, "/v1/info", nil, &info)
+	var answer struct {
+		Info
+		ModelOptions map[string]struct{ EffortLevels []string }
+	}
+	err := c.call(ctx, http.MethodGet, "/v1/info", nil, &answer)
 	if refused, ok := errors.AsType[*StatusError](err); ok {
 		switch refused.Status {
 		case http.StatusUnauthorized:
@@ -107,6 +111,7 @@ func (c *Client) probe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	info := answer.Info
 	if info.Schema != 1 {
 		return fmt.Errorf("the agent speaks wire schema %d, and ttygate speaks 1", info.Schema)
 	}
@@ -115,8 +120,25 @@ func (c *Client) probe(ctx context.Context) error {
 	} else if i < 0 && info.Model != "" {
 		info.Models = slices.Insert(info.Models, 0, info.Model)
 	}
+	info.Efforts = map[string][]string{}
+	for model, options := range answer.ModelOptions {
+		if len(options.EffortLevels) > 0 {
+			info.Efforts[model] = options.EffortLevels
+		}
+	}
 	c.info.Store(&info)
+	c.findLabel()
 	return nil
+}
+
+// findLabel names an agent whose URL was given. Its manifest may appear after it first answers.
+func (c *Client) findLabel() {
+	if c.config.URL == nil || c.config.Registry == "" || c.Up() && c.Label() != "" {
+		return
+	}
+	if label := labelAt(c.config.Registry, c.address.Load()); label != "" {
+		c.label.Store(label)
+	}
 }
 
 // report records a probe's outcome, and logs it if it is news.
