@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/ttygate/ttygate/bridge/schedule"
@@ -40,8 +41,8 @@ func Run(ctx context.Context, config Config) error {
 type scheduleArgs struct {
 	Text     string `json:"text,omitempty" jsonschema:"The message, exactly as the user will read it, such as: Reminder: call the dentist. Give this or prompt."`
 	Prompt   string `json:"prompt,omitempty" jsonschema:"An instruction that you will be given at that time. Your reply goes to the user, unless it is NOTHING_TO_REPORT. Make it self-contained: you cannot ask questions then. Give this or text."`
-	At       string `json:"at,omitempty" jsonschema:"Once, at a local time: 2030-01-31T17:00, or just 17:00 for the next time that the clock shows it. RFC 3339 with an offset works too."`
-	In       string `json:"in,omitempty" jsonschema:"Once, after a delay: 90s, 45m, 1h30m or 2d."`
+	At       string `json:"at,omitempty" jsonschema:"Once, at a local time: 2030-01-31T17:00, or just 17:00 or 5pm for the next time that the clock shows it. RFC 3339 with an offset works too."`
+	In       string `json:"in,omitempty" jsonschema:"Once, after a delay: 90s, 30 minutes, 1h30m, 2d or 1w."`
 	Cron     string `json:"cron,omitempty" jsonschema:"Repeatedly: minute, hour, day of month, month and day of week, as in 30 9 * * mon-fri. A prompt's runs must be 5 minutes apart or more."`
 	Timezone string `json:"timezone,omitempty" jsonschema:"The IANA zone of at or cron, such as Europe/Berlin. Give the user's zone if you know it."`
 }
@@ -64,36 +65,44 @@ func newServer(ctx context.Context, config Config) *sdk.Server {
 	}
 
 	server := sdk.NewServer(&sdk.Implementation{Name: "ttygate", Version: config.Version}, &sdk.ServerOptions{Instructions: instructions})
-	sdk.AddTool(server, &sdk.Tool{
+	addTool(server, &sdk.Tool{
 		Name: "schedule",
 		Description: "Sends the user a message in this conversation later, once or repeatedly. Use it for reminders and regular check-ins. " +
 			"Give text for a fixed message, or prompt for work to be done at that time; and exactly one of at, in and cron. " +
 			"If the user is away, the message is kept for them. Tell the user the time that the answer gives. " +
 			"list_schedules gives the current time." + today,
 		Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
-	}, tool(g.schedule))
-	sdk.AddTool(server, &sdk.Tool{
+	}, g.schedule)
+	addTool(server, &sdk.Tool{
 		Name:        "list_schedules",
 		Description: "Gives the current date, time and time zone, and lists this conversation's schedules with their ids, the soonest first.",
 		Annotations: &sdk.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)},
-	}, tool(g.listSchedules))
-	sdk.AddTool(server, &sdk.Tool{
+	}, g.listSchedules)
+	addTool(server, &sdk.Tool{
 		Name:        "cancel_schedule",
 		Description: "Deletes one of this conversation's schedules. To change a schedule, cancel it and make a new one.",
 		Annotations: &sdk.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)},
-	}, tool(g.cancelSchedule))
+	}, g.cancelSchedule)
 	return server
 }
 
-// tool adapts a function that answers in words. The SDK shows its error to the model.
-func tool[Args any](run func(context.Context, Args) (string, error)) sdk.ToolHandlerFor[Args, any] {
-	return func(ctx context.Context, _ *sdk.CallToolRequest, args Args) (*sdk.CallToolResult, any, error) {
+// addTool offers a function that answers in words. The SDK shows its error to the model.
+func addTool[Args any](server *sdk.Server, tool *sdk.Tool, run func(context.Context, Args) (string, error)) {
+	schema, err := jsonschema.For[Args](nil)
+	if err != nil {
+		panic(err) // as the SDK would: Args is fixed at compile time
+	}
+	if schema.Properties == nil { // OpenAI refuses a whole request for one object schema without them
+		schema.Properties = map[string]*jsonschema.Schema{}
+	}
+	tool.InputSchema = schema
+	sdk.AddTool(server, tool, func(ctx context.Context, _ *sdk.CallToolRequest, args Args) (*sdk.CallToolResult, any, error) {
 		text, err := run(ctx, args)
 		if err != nil {
 			return nil, nil, err
 		}
 		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}, nil, nil
-	}
+	})
 }
 
 func (g *gateway) schedule(ctx context.Context, args scheduleArgs) (string, error) {

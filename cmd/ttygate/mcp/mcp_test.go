@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -73,6 +74,32 @@ func TestModelIsToldTheGatewaysClock(t *testing.T) {
 	}
 	list, _ := call(t, session, "list_schedules", nil)
 	mentions(t, list, "Thursday 2030-01-31T16:20:00+09:00", "id one", "0 9 * * *", "Friday 2030-02-01T09:00:00+09:00", "prompt", "é…")
+}
+
+func TestEveryObjectSchemaHasProperties(t *testing.T) {
+	objects := 0
+	var check func(path string, value any)
+	check = func(path string, value any) {
+		fields, _ := value.(map[string]any)
+		if strings.Contains(fmt.Sprint(fields["type"]), "object") { // it may be a list of types
+			objects++
+			if fields["properties"] == nil {
+				t.Errorf("%s has no properties", path)
+			}
+		}
+		for key, inner := range fields {
+			check(path+"."+key, inner)
+		}
+	}
+	for tool, err := range connect(t, inConversation, http.NotFound).Tools(t.Context(), nil) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		check(tool.Name, tool.InputSchema)
+	}
+	if objects < len(everyTool) {
+		t.Errorf("only %d object schemas were found", objects)
+	}
 }
 
 func TestUnusableToolsSayWhyAndCallNobody(t *testing.T) {
