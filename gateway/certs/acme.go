@@ -90,14 +90,8 @@ func issuerTemplate(cfg Config) (certmagic.ACMEIssuer, error) {
 		issuer.ListenHost = listen.IP.String()
 	}
 	if cfg.ACMECARoot != "" {
-		roots, err := readPEM("TTY_ACME_CA_ROOT", cfg.ACMECARoot)
-		if err != nil {
-			return issuer, err
-		}
 		issuer.TrustedRoots = x509.NewCertPool()
-		if !issuer.TrustedRoots.AppendCertsFromPEM(roots) {
-			return issuer, fmt.Errorf("TTY_ACME_CA_ROOT %s holds no PEM certificate", cfg.ACMECARoot)
-		}
+		return issuer, AddRoots(issuer.TrustedRoots, "TTY_ACME_CA_ROOT", cfg.ACMECARoot)
 	}
 	return issuer, nil
 }

@@ -32,6 +32,15 @@ func readPEM(setting, path string) ([]byte, error) {
 	return []byte(markersOnOwnLines.Replace(string(text))), nil
 }
 
+// AddRoots adds the certificates in a PEM file to roots. Its errors name the file as setting.
+func AddRoots(roots *x509.CertPool, setting, path string) error {
+	text, err := readPEM(setting, path)
+	if err == nil && !roots.AppendCertsFromPEM(text) {
+		return fmt.Errorf("%s %s holds no PEM certificate", setting, path)
+	}
+	return err
+}
+
 // parseCertificates returns the certificates in PEM text. It fails rather than leave out a damaged one.
 func parseCertificates(text []byte) (certs []*x509.Certificate, _ error) {
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {

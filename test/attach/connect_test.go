@@ -48,6 +48,8 @@ func TestConnecting(t *testing.T) {
 		"a large image":        {"", []string{"-image", writeFile(t, "big.png", png+strings.Repeat("x", 6<<20))}, []string{"big.png", "6 MiB", "scale it down"}},
 		"not an image":         {"", []string{"-image", gateway.CAFile()}, []string{"not a png"}},
 		"a missing image":      {"", []string{"-image", "none.png"}, []string{"none.png", "no such file"}},
+		"a large file":         {"", []string{"-file", writeFile(t, "big.txt", strings.Repeat("x", 20<<20+1))}, []string{"big.txt", "20 MiB"}},
+		"nothing to watch":     {"", []string{"-watch"}, []string{"needs -conversation"}},
 		"five images":          {"", strings.Fields(strings.Repeat("-image a.png ", 5)), []string{"4 images at most"}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,6 +1,8 @@
 package attach_test
 
 import (
+	"bufio"
+	"errors"
 	"io"
 	"net/http"
 	"os"
@@ -24,6 +26,10 @@ func TestPipe(t *testing.T) {
 		stderr        []string
 	}{
 		"lines as people save them": {input: "\ufeffecho one\r\n\r\n  \necho two\necho three", stdout: "one\ntwo\nthree\n"},
+		"lines that end in CR":      {input: "echo one\recho two\r", stdout: "one\ntwo\n"},
+		"UTF-16":                    {input: "\xff\xfee\x00c\x00h\x00o\x00 \x00\xe9\x00\r\x00\n\x00", stdout: "é\n"},
+		"UTF-16 with no mark":       {"h\x00i\x00", "", 1, []string{"byte order mark"}},
+		"a line separator":          {input: "echo a\u2028b\n", stdout: "a\u2028b\n"},
 		"no input":                  {},
 		"a long line":               {input: "echo " + long + "\n", stdout: long + "\n"},
 		"escape sequences":          {input: "echo a\x1b]0;title\a\u009bb\n", stdout: "a␛]0;title␇\ufffdb\n"},
@@ -74,7 +80,7 @@ func TestHeldMessageGoesToStandardError(t *testing.T) {
 	wait().expect(t, 0, "", "message: stretch")
 }
 
-func TestImagesGoWithTheFirstTurn(t *testing.T) {
+func TestFilesGoWithTheFirstTurn(t *testing.T) {
 	t.Parallel()
 	gateway, _ := start(t, demo.Options{Script: func(turn *demo.Turn) bool {
 		reply := "got"
@@ -87,6 +93,43 @@ func TestImagesGoWithTheFirstTurn(t *testing.T) {
 	first, misnamed := writeFile(t, "a.png", png+"a"), writeFile(t, "b.png", "GIF89ab")
 	pipe(t, command(t, gateway, "-image", first, "-image", misnamed), "one\ntwo\n").expect(t, 0, "got image/png=a image/gif=b\ngot\n")
 	pipe(t, command(t, gateway, "-image", first), "").expect(t, 0, "got image/png=a\n")
+	pipe(t, command(t, gateway, "-file", writeFile(t, "a.ts", "let a"), "-file", writeFile(t, "b.XLSX", "PK\x03\x04b"), "-file", misnamed), "one\ntwo\n").
+		expect(t, 0, "got text/plain=a application/vnd.openxmlformats-officedocument.spreadsheetml.sheet=b image/gif=b\ngot\n")
+	pipe(t, command(t, gateway, "-file", writeFile(t, "a.exe", "MZ\x00\x01\xff")), "one\n").expect(t, 1, "", "line 1")
+}
+
+func TestModelAndEffortGoWithEveryTurn(t *testing.T) {
+	t.Parallel()
+	gateway, _ := start(t, demo.Options{Script: func(turn *demo.Turn) bool {
+		turn.Finish(turn.Model + " " + turn.Effort)
+		return true
+	}})
+	model, _ := gateway.Open("stream=full").Hello.Get("models.0").(string)
+	pipe(t, command(t, gateway, "-model", model, "-effort", "High"), "one\ntwo\n").expect(t, 0, strings.Repeat(model+" high\n", 2))
+	pipe(t, command(t, gateway, "-effort", "heroic"), "one\n").expect(t, 1, "", "effort")
+}
+
+func TestWatchingPrintsRepliesAndTakesNoMessage(t *testing.T) {
+	t.Parallel()
+	gateway, _ := start(t, demo.Options{})
+	cmd := command(t, gateway, "-watch", "-conversation", "a")
+	cmd.Stdin = strings.NewReader("echo never\n")
+	stdout, err := cmd.StdoutPipe()
+	if err = errors.Join(err, cmd.Start()); err != nil {
+		t.Fatal(err)
+	}
+	harness.Eventually(t, "the watcher", func() bool { return gateway.Metric("ttygate_sockets") == 1 })
+	gateway.Do(http.MethodPost, harness.ConversationPath("a", "messages"), harness.Object{"text": "stretch"})
+	user := gateway.Open("conversation_id=a")
+	if got := user.Expect("message").Text; got != "stretch" {
+		t.Errorf("the user got %q", got)
+	}
+	user.Turn("echo theirs")
+	if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "theirs\n" {
+		t.Errorf("got %q, %v", line, err)
+	}
+	_ = cmd.Process.Signal(os.Interrupt)
+	_ = cmd.Wait() // interrupted, as asked
 }
 
 func TestInterruptCancelsTheTurn(t *testing.T) {
@@ -137,7 +180,7 @@ func TestTurnIsNotRunAgainAfterARestart(t *testing.T) {
 	wait := launch(t, cmd)
 	harness.Eventually(t, "the turn", func() bool { return turns.Load() == 1 })
 	gateway.Restart()
-	if wait().expect(t, 1, "next\n", "line 1", "not sent again"); turns.Load() != 2 {
+	if wait().expect(t, 1, "next\n", "line 1", "1 of 2 turns failed"); turns.Load() != 2 {
 		t.Errorf("%d turns", turns.Load())
 	}
 }

@@ -43,7 +43,7 @@ func open(t testing.TB, gateway *harness.Gateway, args ...string) *terminal {
 		os.RemoveAll(dir)
 	})
 	term.await("Ctrl-D leaves.\n")
-	harness.Eventually(t, "the prompt", func() bool { return strings.Contains(term.text(), "\n>") })
+	term.await("\n>") // the prompt, or a watcher's first turn
 	return term
 }
 
@@ -99,6 +99,21 @@ func TestConversationOnATerminal(t *testing.T) {
 	term.keys("C-d")
 	term.await("-conversation 'a b'\nexit 0, restored")
 	open(t, gateway, "-conversation", "a b").await("You chose: neither.")
+}
+
+func TestWatchingWithATicketSendsNothing(t *testing.T) {
+	t.Parallel()
+	gateway, _ := start(t, dictated(nil))
+	gateway.Open("stream=full&conversation_id=a").Send(harness.Input("dictate"))
+	ticket := gateway.Do(http.MethodPost, "/v1/tickets", harness.Object{"conversation_id": "a"}).Text("ticket")
+	term := open(t, gateway, "-watch", gateway.URL("/#ticket="+ticket))
+	term.await("⋯ ")
+	term.keys("hurry", "Enter", "C-c")
+	term.await("The turn goes on.")
+	term.await("exit 0, restored")
+	if strings.Contains(term.text(), "hurry") || gateway.Metric("ttygate_running_turns") != 1 {
+		t.Error("the watcher typed, or ended the turn")
+	}
 }
 
 // dictated returns an agent that streams what it is sent, and finishes when the channel closes.

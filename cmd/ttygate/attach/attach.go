@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"golang.org/x/term"
@@ -30,6 +31,10 @@ URL is host:port, an https:// or wss:// address, or the console's link.
 The default is %s.
 
   -conversation ID   join this conversation instead of starting a new one
+  -watch             follow the conversation, and send nothing
+  -model NAME        use this model for each turn
+  -effort LEVEL      and this effort, such as low or high
+  -file FILE         send a document with the first turn; up to 10
   -image FILE        send a png, jpeg, gif or webp with the first turn; up to 4
   -ca FILE           also trust the certificates in this PEM file
 
@@ -53,10 +58,17 @@ func Run(ctx context.Context, args []string, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	images, err := loadImages(opts.images)
-	if err != nil {
+	first := request{Model: strings.TrimSpace(opts.model), Effort: strings.ToLower(strings.TrimSpace(opts.effort))}
+	if first.Images, err = loadImages(opts.images); err != nil {
 		return err
 	}
+	if first.Files, err = loadFiles(opts.files); err != nil {
+		return err
+	}
+	if opts.watch && (first.attached() > 0 || first.Model+first.Effort != "") {
+		return errors.New("-watch sends nothing, so it takes no -model, -effort, -file or -image")
+	}
+	gateway := &link{to: to, watch: opts.watch}
 
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
@@ -65,9 +77,9 @@ func Run(ctx context.Context, args []string, cfg Config) error {
 	defer signal.Stop(interrupts)
 
 	if isTerminal(os.Stdin) && isTerminal(os.Stdout) && os.Getenv("TERM") != "dumb" {
-		return runInteractive(ctx, to, images, interrupts)
+		return runInteractive(ctx, gateway, first, interrupts)
 	}
-	return runPipe(ctx, to, images, interrupts)
+	return runPipe(ctx, gateway, first, interrupts)
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
@@ -88,7 +100,9 @@ func scan(scanner *bufio.Scanner) <-chan string {
 
 type options struct {
 	url, conversation, ca string
-	images                []string
+	model, effort         string
+	images, files         []string
+	watch                 bool
 }
 
 // parseArgs takes flags on either side of the URL.
@@ -98,6 +112,13 @@ func parseArgs(args []string) (options, error) {
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&opts.conversation, "conversation", "", "")
 	flags.StringVar(&opts.ca, "ca", "", "")
+	flags.StringVar(&opts.model, "model", "", "")
+	flags.StringVar(&opts.effort, "effort", "", "")
+	flags.BoolVar(&opts.watch, "watch", false, "")
+	flags.Func("file", "", func(path string) error {
+		opts.files = append(opts.files, path)
+		return nil
+	})
 	flags.Func("image", "", func(path string) error {
 		opts.images = append(opts.images, path)
 		return nil

@@ -27,12 +27,13 @@ type chat struct {
 	since    time.Time         // when the running turn began, as far as we saw
 	outage   error             // the latest
 	hint     string            // for the status row, until the next key
+	watching bool              // there is no input line
 	done     bool
 }
 
-func newChat(to target, images []image, display *screen) *chat {
+func newChat(to target, first request, display *screen) *chat {
 	c := &chat{to: to, screen: display, transcript: transcript{screen: display}, editor: newEditor(), steers: map[string]string{}, requeued: map[string]string{}}
-	c.conversation = conversation{show: c.show, images: images}
+	c.conversation = conversation{show: c.show, draft: first}
 	return c
 }
 
@@ -40,7 +41,7 @@ func (c *chat) busy() bool { return c.running || c.own != nil }
 
 func (c *chat) canSteer() bool {
 	return c.ready && c.running && slices.Contains(c.hello.Features, "steer") &&
-		(c.own == nil || c.own.begun && !c.own.cancelled) && !c.transcript.muted && len(c.queue) == 0 && c.images == nil
+		(c.own == nil || c.own.begun && !c.own.cancelled) && !c.transcript.muted && len(c.queue) == 0 && c.draft.attached() == 0
 }
 
 func (c *chat) handle(e *event) error {
@@ -56,6 +57,8 @@ func (c *chat) handle(e *event) error {
 func (c *chat) press(key string) {
 	c.hint = ""
 	switch {
+	case c.watching:
+		c.done = key == ctrlC || key == ctrlD
 	case key == "\r" || key == "\n":
 		c.enter()
 	case key == ctrlC:
@@ -67,11 +70,19 @@ func (c *chat) press(key string) {
 	}
 }
 
-// enter sends the line as an answer, as steering or as a turn. A line that cannot go yet stays.
+// enter sends the line as a command, an answer, steering or a turn. A line that cannot go yet stays.
 func (c *chat) enter() {
 	text, question := c.editor.text(), c.ask.Active()
 	switch {
-	case strings.TrimSpace(text) == "" && (c.images == nil || question != nil):
+	case strings.TrimSpace(text) == "" && (c.draft.attached() == 0 || question != nil):
+	case isCommand(text) && !c.ready:
+		return
+	case isCommand(text):
+		c.screen.line(bold, prompt+text)
+		if stopsTurns(text) {
+			c.dropQueue()
+		}
+		c.command(text)
 	case question != nil && c.reply != nil:
 		return
 	case question != nil:
@@ -90,11 +101,15 @@ func (c *chat) enter() {
 	c.editor.take()
 }
 
-func (c *chat) interrupt() {
+func (c *chat) dropQueue() {
 	if len(c.queue) > 0 {
 		c.screen.line(dim, fmt.Sprintf("(%d waiting not sent; Up brings them back)", len(c.queue)))
 		c.queue = nil
 	}
+}
+
+func (c *chat) interrupt() {
+	c.dropQueue()
 	if c.busy() {
 		c.cancel()
 		return
@@ -128,13 +143,15 @@ func (c *chat) show(f *frame, own bool) {
 	case "steered", "error":
 		c.showSettlement(f)
 	case "message":
-		c.screen.paragraph()
-		c.screen.line(cyan, "● "+f.Text)
+		c.showMessage(f)
 	case unbegun:
 		c.showUnbegun(f, own)
 	case "result":
 		c.question, c.since = "", time.Now()
-		c.transcript.result(f, describeParts(f.Parts, &c.to, c.hello.Conversation))
+		if !c.transcript.muted {
+			c.remember(f.ID)
+		}
+		c.transcript.result(f, describeParts(f.Parts, c.to, c.hello.Conversation))
 	default:
 		c.transcript.progress(f)
 	}
@@ -147,10 +164,15 @@ func (c *chat) showHello(f *frame) {
 		c.since = time.Now()
 		c.screen.line(bold, oneLine(f.Name, 200))
 		c.screen.line(plain, oneLine(f.Description, 1000))
-		c.screen.line(dim, "Conversation "+oneLine(f.Conversation, 256)+"\nCtrl-C cancels a turn, Ctrl-D leaves.")
+		c.screen.line(dim, "Conversation "+oneLine(f.Conversation, 256))
+		if c.watching = c.watching || f.Scope == "watch"; c.watching {
+			c.screen.line(dim, "You are watching. Ctrl-D leaves.")
+		} else {
+			c.screen.line(dim, "Ctrl-C cancels a turn, /help lists commands, Ctrl-D leaves.")
+		}
 	default:
 		if c.running && c.own == nil {
-			c.screen.line(yellow, "! the gateway restarted, and the turn was lost")
+			c.screen.line(yellow, "! the gateway restarted, and the turn was cut short")
 		}
 		c.transcript.reset()
 	}
@@ -173,15 +195,28 @@ func (c *chat) showInput(f *frame) {
 	c.transcript.said(prompt, f.Text)
 }
 
-// showUnbegun reports a turn that never ran, if it was our input or our steering.
+// showMessage shows a scheduled message, or a reply that was owed, which has a status.
+func (c *chat) showMessage(f *frame) {
+	c.screen.paragraph()
+	if f.Status != "" && f.Status != "ok" {
+		f.Reply = f.Text
+		c.transcript.failure(f)
+		return
+	}
+	c.screen.line(cyan, strings.Join(append([]string{"● " + f.Text}, describeParts(f.Parts, c.to, c.hello.Conversation)...), "\n"))
+}
+
+// showUnbegun shows a result whose input was not shown, if it answers a command, our input or our steering.
 func (c *chat) showUnbegun(f *frame, own bool) {
 	text, requeued := c.requeued[f.ID]
 	delete(c.requeued, f.ID)
 	if requeued {
 		c.screen.line(dim, "(not sent: "+text+")")
 	}
-	if own || requeued {
-		c.transcript.failure(f)
+	if own || requeued || f.Command != "" {
+		c.remember(f.ID)
+		f.Text = f.Reply
+		c.showMessage(f)
 	}
 }
 
@@ -213,12 +248,19 @@ func (c *chat) showSettlement(f *frame) {
 		c.screen.line(bold, "» "+f.Text)
 	case f.Status == "uncertain":
 		c.screen.line(yellow, "! the agent may not have seen: "+f.Text)
+	case f.Status == "unread":
+		c.screen.line(yellow, "! the turn ended before the agent read: "+f.Text)
 	case f.Status == "discarded":
 		c.screen.line(dim, "(not sent: "+f.Text+")")
 	}
 }
 
-func (c *chat) draw() error { return c.screen.draw(c.status(), c.editor) }
+func (c *chat) draw() error {
+	if c.watching {
+		return c.screen.draw(c.status(), nil)
+	}
+	return c.screen.draw(c.status(), c.editor)
+}
 
 // status words the row above the input.
 func (c *chat) status() string {
@@ -235,6 +277,8 @@ func (c *chat) status() string {
 		return "reconnecting · " + waiting + c.outage.Error()
 	case c.hint != "":
 		return c.hint
+	case c.watching && c.running:
+		return "⋯ " + c.transcript.status()
 	case c.own != nil && c.own.cancelled:
 		return "cancelling"
 	case c.ask.Active() != nil && c.reply == nil:
@@ -247,8 +291,8 @@ func (c *chat) status() string {
 		return fmt.Sprintf("⋯ %s · %v · %sEnter %s", oneLine(c.transcript.status(), c.screen.width/2), time.Since(c.since).Truncate(time.Second), waiting, enter)
 	case c.own != nil:
 		return "sending"
-	case c.images != nil:
-		return fmt.Sprintf("%d attached for your first message", len(c.images))
+	case c.draft.attached() > 0:
+		return fmt.Sprintf("%d attached for your first message", c.draft.attached())
 	}
 	return ""
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -33,7 +34,7 @@ func newScript(t testing.TB) *script {
 	s := &script{t: t, terminal: &vt{width: 120}, wire: &socket{outbox: make(chan ws.Frame, 100)}}
 	display := &screen{out: s.terminal}
 	display.resize(120, 24)
-	s.chat = newChat(target{}, nil, display)
+	s.chat = newChat(target{}, request{}, display)
 	s.client = s.chat
 	s.greet("one", 0, false)
 	return s
@@ -128,14 +129,80 @@ func TestInputThatTheReplayConfirmsIsNotResent(t *testing.T) {
 	s.expectShown("done", 1)
 }
 
-func TestInputIsNeverResentInANewEpoch(t *testing.T) {
-	s := sending(t)
+func TestNewEpochEndsOurTurnAndRepeatsNothing(t *testing.T) {
+	s := newScript(t)
+	earlier := []string{`{"type":"input","id":"old","text":"earlier","seq":1}`, `{"type":"delta","text":"yes","seq":2}`, `{"type":"result","id":"old","status":"ok","reply":"yes","seq":3}`}
+	s.play(earlier...)
+	s.say("go")
+	s.expectSent("input go")
 	s.drop()
 	s.say("next")
-	s.greet("two", 0, false)
-	s.play(`{"type":"gap"}`)
+	s.greet("two", 5, false)
+	s.play(earlier...)
+	s.play(`{"type":"input","id":"$ID","text":"go","seq":4}`, `{"type":"result","id":"$ID","status":"aborted","reply":"Interrupted.","seq":5}`)
 	s.expectSent("input next")
-	s.expectShown("not sent again", 1)
+	s.expectShown("> earlier\nyes", 1)
+	s.expectShown("yes", 1)
+	s.expectShown("■ Interrupted.", 1)
+}
+
+func TestCommandsGoAtOnceAndLeaveTheTurnRunning(t *testing.T) {
+	s := sending(t)
+	s.play(begins, asks)
+	own := s.inputID
+	s.say("/status")
+	s.expectSent("input /status")
+	s.play(`{"type":"result","id":"$ID","status":"ok","reply":"One turn runs.","steps":0,"command":"/status"}`)
+	s.expectShown("> /status\n\n● One turn runs.", 1)
+	s.say("1")
+	s.expectSent("answer")
+	s.play(`{"type":"ask","ask":{"status":"answered"},"seq":3}`)
+	s.say("/etc is full")
+	s.expectSent("steer /etc is full")
+
+	s.queue = []string{"later"}
+	s.say("/stop")
+	s.expectSent("input /stop")
+	s.inputID = own
+	s.play(ends)
+	s.expectSent()
+}
+
+func TestOwedRepliesShowOnce(t *testing.T) {
+	s := sending(t)
+	const owed = `{"type":"message","id":"$ID","status":"ok","text":"done","parts":[{"type":"attachment","name":"a.txt"}]}`
+	s.say("next")
+	s.play(owed, owed)
+	s.expectShown("done\nfile: a.txt", 1)
+	s.expectSent("input next")
+	s.play(begins, ends, owed, `{"type":"message","id":"other","status":"error_provider","text":"No credit."}`)
+	s.expectShown("done", 2)
+	s.expectShown("✗ error_provider: No credit.", 1)
+}
+
+func TestUnreadSteeringIsReported(t *testing.T) {
+	s := sending(t)
+	s.play(begins)
+	s.say("faster")
+	steered := `{"type":"steered","text":"faster","id":"` + s.expectSent("steer faster") + `","status":%q}`
+	s.play(fmt.Sprintf(steered, "applied"), fmt.Sprintf(steered, "unread"), ends)
+	s.expectShown("ended before the agent read: faster", 1)
+	s.expectSent()
+}
+
+func TestToolShowsItsMainArgument(t *testing.T) {
+	for arguments, want := range map[string]string{
+		`{"command":"echo hi","workdir":"/agent","max_output_chars":64000,"timeout":120000}`: "echo hi",
+		`{"content":"text","file_path":"a.txt"}`:                                             "a.txt",
+		`{"workdir":"/agent","n":[1],"city":"Oslo","unit":"C"}`:                              "Oslo",
+		`{"workdir":"/agent","timeout":1}`:                                                   "",
+		`{"title":"Notes","body":"cut sh`:                                                    "Notes",
+		`not JSON`:                                                                           "not JSON",
+	} {
+		if got := mainArgument(arguments); got != want {
+			t.Errorf("%s: got %q, want %q", arguments, got, want)
+		}
+	}
 }
 
 func TestInputIsNeverResentAfterAGapButStillEnds(t *testing.T) {
@@ -202,8 +269,8 @@ func TestRequeuedSteeringThatNeverRunsIsNotLostInSilence(t *testing.T) {
 	s.play(begins)
 	s.say("faster")
 	s.play(ends, fmt.Sprintf(`{"type":"steered","status":"requeue","id":%q,"text":"faster","turn":"next","seq":10}`, s.expectSent("steer faster")),
-		`{"type":"result","id":"next","status":"rejected","reply":"Draining.","seq":11}`)
-	s.expectShown("(not sent: faster)\n✗ rejected: Draining.", 1)
+		`{"type":"result","id":"next","status":"rejected","reply":"Draining."}`)
+	s.expectShown("(not sent: faster)\n\n✗ rejected: Draining.", 1)
 }
 
 func TestResendThatCrossesItsResultShowsOneReply(t *testing.T) {
@@ -229,7 +296,7 @@ func TestCutInputIsMarked(t *testing.T) {
 
 func TestAnotherTurnsRejectionDoesNotEndOurs(t *testing.T) {
 	s := sending(t)
-	s.play(begins, `{"type":"result","id":"other","status":"rejected","reply":"too many","seq":2}`)
+	s.play(begins, `{"type":"result","id":"other","status":"rejected","reply":"too many"}`)
 	s.say("faster")
 	s.expectSent("steer faster")
 	s.expectShown("too many", 0)
@@ -287,9 +354,10 @@ var everyField = []string{
 	`{"type":"tool_result","id":"1","name":$X,"content":$X,"isError":true}`,
 	`{"type":"steered","status":"applied","text":$X}`, `{"type":"steered","status":"uncertain","text":$X,"reason":$X}`,
 	`{"type":"ask","ask":{"status":"pending","message":$X,"questions":[{"header":$X,"question":$X,"options":[{"label":$X,"description":$X}]}]}}`,
-	`{"type":"error","error":$X}`,
+	`{"type":"error","error":$X}`, `{"type":"steered","status":"unread","text":$X}`,
+	`{"type":"result","id":"c","command":$X,"status":"ok","reply":$X}`, `{"type":"message","status":$X,"text":$X}`,
 	`{"type":"result","id":"$ID","status":"ok","reply":$X,"model":$X,"usage":{"tokens":{"input":1}},"parts":[
-		{"type":"attachment","name":$X,"reference":{"id":$X}},{"type":"failure","message":$X},{"type":"reply_options","options":[$X]}]}`,
+		{"type":"attachment","name":$X,"reference":{"id":$X}},{"type":"failure","message":$X}]}`,
 	`{"type":"result","id":"$ID","status":$X,"reply":$X}`,
 }
 
@@ -301,7 +369,7 @@ func FuzzAgentTextCannotControlTheTerminal(f *testing.F) {
 		var drawn, piped bytes.Buffer
 		display := &screen{out: &drawn, monochrome: true}
 		display.resize(40, 24)
-		c := newChat(target{}, nil, display)
+		c := newChat(target{}, request{}, display)
 		p := &pipe{out: &piped, log: &piped}
 		p.conversation.show = p.show
 
@@ -326,7 +394,7 @@ func FuzzAgentTextCannotControlTheTerminal(f *testing.F) {
 		c.leave()
 		requireInert(t, strings.ReplaceAll(ownSequence.ReplaceAllString(drawn.String(), ""), "\r", ""))
 		requireInert(t, piped.String())
-		requireInert(t, closeError{reason: text}.Error()+(&target{}).explainRefusal(400, text).Error()+(&target{}).explainFailure(errors.New(text)).Error())
+		requireInert(t, closeError{reason: text}.Error()+target{}.explainRefusal(&http.Response{}, text).Error()+target{}.explainFailure(errors.New(text)).Error())
 	})
 }
 

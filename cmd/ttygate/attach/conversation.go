@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -16,11 +17,22 @@ import (
 const (
 	// doubtTimeout is how long a conversation must be idle to show that a turn is not waiting in it.
 	doubtTimeout = 3 * time.Second
-	maxSeen      = 4096 // ids of messages remembered
+	maxSeen      = 4096 // ids of messages and turns remembered
 )
 
-// unbegun stands in for the type of a result whose turn never began.
+// unbegun stands in for the type of a result that has no input: of a command, or a turn that never began.
 const unbegun = "unbegun"
+
+// isCommand reports whether the gateway answers text itself, which it does during a turn too.
+func isCommand(text string) bool {
+	return stopsTurns(text) || isAnyOf(text, "/compact", "/status", "/help")
+}
+
+func stopsTurns(text string) bool { return isAnyOf(text, "/stop", "/reset") }
+
+func isAnyOf(text string, commands ...string) bool {
+	return slices.Contains(commands, strings.ToLower(strings.TrimSpace(text)))
+}
 
 // A turn is an input of ours that has no result yet.
 type turn struct {
@@ -29,7 +41,7 @@ type turn struct {
 	sent      bool // on some socket, so it may have run
 	begun     bool
 	cancelled bool
-	doubtful  bool // its frames may be gone from the log, so it is never sent again
+	doubtful  bool // its frames may be gone, so it is never sent again
 }
 
 // A conversation follows the full stream, and sees that our turn runs at most
@@ -39,7 +51,7 @@ type conversation struct {
 	// turn; a turn that is refused or lost gets a result too.
 	show func(f *frame, own bool)
 
-	images  []image // for the first turn
+	draft   request // what the next input has besides its text; only the first has files
 	hello   frame
 	socket  *socket // nil while disconnected
 	ready   bool    // connected, and past the replay
@@ -50,7 +62,8 @@ type conversation struct {
 	ask     *operator.Ask // the running turn's latest
 	reply   *request      // our answer to ask, until the next snapshot
 	own     *turn
-	seen    []string
+	seen    []string // the messages and replies that have been shown
+	repeat  bool     // the running turn is one of those, replayed in a new epoch
 }
 
 // handle takes in an event. Its error is final.
@@ -65,7 +78,7 @@ func (c *conversation) handle(e *event) error {
 		c.receive(&e.frame)
 	}
 	// Only the replay can tell whether the last socket's input arrived.
-	if !c.ready && (c.seq >= c.hello.Seq || e.Type == "gap") {
+	if !c.ready && (c.seq >= c.hello.Seq || c.hello.From > c.hello.Seq || e.Type == "gap") {
 		c.ready = true
 		c.transmit()
 		if c.reply != nil { // the agent refuses an answer that it has had
@@ -79,13 +92,17 @@ func (c *conversation) connected(e *event) {
 	restarted := c.hello.Epoch != "" && c.hello.Epoch != e.Epoch
 	c.show(&e.frame, false)
 	c.hello, c.socket, c.running = e.frame, e.socket, e.Running
-	if !restarted {
-		return
+	if restarted {
+		c.seq = 0
+		c.lostFrames()
 	}
-	c.seq = 0
+}
+
+// lostFrames leaves our turn to whatever result may still come.
+func (c *conversation) lostFrames() {
 	c.follow("")
 	if c.own != nil && c.own.sent {
-		c.fail("the gateway restarted or forgot the turn, which may have run and is not sent again")
+		c.own.doubtful = true
 	}
 }
 
@@ -105,50 +122,71 @@ func (c *conversation) receive(f *frame) {
 		c.seq = f.Seq
 	}
 	own := c.own != nil && c.own.id == f.ID
+	hidden := c.repeat
 	switch f.Type {
 	case "gap":
-		c.follow("")
-		if c.own != nil && c.own.sent {
-			c.own.doubtful = true
-		}
+		c.lostFrames()
+		hidden = false
 	case "input":
 		c.running = true
 		c.follow(f.ID)
-		if own {
+		c.repeat = c.isOld(f)
+		if hidden = c.repeat; own {
 			c.own.begun = true
 		}
 	case "ask":
 		c.ask, c.reply = f.Ask, nil
 	case "result":
-		if f.Seq == 0 && !own { // the answer to a resend that crossed the first result
-			return
-		}
-		// A turn that never began may end in the middle of another.
-		if f.ID == c.current || c.current == "" && f.Status != "rejected" {
-			c.running = false
-			c.follow("")
-		} else {
-			f.Type = unbegun
-		}
-		if own {
-			c.own = nil
-		}
+		hidden = !own && c.isOld(f)
+		c.end(f, own)
 	case "error":
-		if own {
+		if hidden = false; own {
 			c.fail(f.Error)
 			return
 		}
 		c.reply = nil
 	case "message":
-		if f.ID != "" && slices.Contains(c.seen, f.ID) {
+		if own { // our turn's reply, whose result we missed
+			c.conclude(f)
 			return
 		}
-		c.seen = append(c.seen[max(0, len(c.seen)-maxSeen):], f.ID)
+		if hidden = slices.Contains(c.seen, f.ID); !hidden {
+			c.remember(f.ID)
+		}
 	}
-	c.show(f, own)
+	if !hidden {
+		c.show(f, own)
+	}
 }
 
-func (c *conversation) follow(turnID string) { c.current, c.ask, c.reply = turnID, nil, nil }
+// isOld reports whether a frame is of a turn that has been shown: replayed, or the answer to a resend that crossed its result.
+func (c *conversation) isOld(f *frame) bool {
+	return f.Seq <= c.hello.Seq && slices.Contains(c.seen, f.ID)
+}
+
+// end takes in a result. That of a command, or of a turn that never began, may come in the middle of another turn.
+func (c *conversation) end(result *frame, own bool) {
+	if result.ID == c.current || c.current == "" && result.Seq != 0 && result.Status != "rejected" && result.Command == "" {
+		c.running = false
+		c.follow("")
+	} else if result.Status != "ok" || result.Command != "" || c.current != "" {
+		result.Type = unbegun
+	}
+	if own {
+		c.own = nil
+	}
+}
+
+func (c *conversation) follow(turnID string) {
+	c.current, c.ask, c.reply, c.repeat = turnID, nil, nil, false
+}
+
+// remember notes that a message or a turn's reply has been shown, as either may come again.
+func (c *conversation) remember(id string) {
+	if id != "" {
+		c.seen = append(c.seen[max(0, len(c.seen)-maxSeen):], id)
+	}
+}
 
 // tick gives up on a doubtful turn once it is plain that no result will come.
 func (c *conversation) tick() {
@@ -158,24 +196,38 @@ func (c *conversation) tick() {
 }
 
 func (c *conversation) fail(why string) {
-	failure := frame{Type: "result", ID: c.own.id, Status: "failed", Reply: why}
-	if c.current != "" && c.current != failure.ID {
-		failure.Type = unbegun
+	c.conclude(&frame{ID: c.own.id, Status: "failed", Text: why})
+}
+
+// conclude ends our turn with a message in place of its result.
+func (c *conversation) conclude(f *frame) {
+	f.Type, f.Reply = "result", f.Text
+	if c.current != "" && c.current != f.ID {
+		f.Type = unbegun
 	}
 	c.own = nil
-	c.show(&failure, true)
+	c.show(f, true)
 }
 
 // start begins our turn, as soon as there is a socket. We must have no other.
 func (c *conversation) start(text string) {
-	c.own = &turn{id: rand.Text()}
-	if !utf8.ValidString(text) {
-		c.fail("the text is not UTF-8; convert it, for example with iconv")
+	c.own = &turn{id: rand.Text()} // the gateway remembers ids, so they must differ between runs too
+	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+		c.fail("the text is not UTF-8, nor UTF-16 with a byte order mark; convert it, for example with iconv")
 		return
 	}
-	c.own.input = request{Type: "input", ID: c.own.id, Text: text, Images: c.images}.encode()
-	c.images = nil
+	var input request
+	if !isCommand(text) {
+		input, c.draft.Images, c.draft.Files = c.draft, nil, nil
+	}
+	input.Type, input.ID, input.Text = "input", c.own.id, text
+	c.own.input = input.encode()
 	c.transmit()
+}
+
+// command sends a command now, whatever is running. It is never sent again, when it might mean another turn.
+func (c *conversation) command(text string) {
+	c.send(request{Type: "input", ID: rand.Text(), Text: text})
 }
 
 // transmit tells the current socket what we want of our turn.

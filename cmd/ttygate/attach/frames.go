@@ -2,7 +2,6 @@ package attach
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -23,6 +22,8 @@ type frame struct {
 	Description  string   `json:"description"`
 	Conversation string   `json:"conversation_id"`
 	Epoch        string   `json:"epoch"`
+	From         uint64   `json:"from"`
+	Scope        string   `json:"scope"`
 	Running      bool     `json:"running"`
 	Features     []string `json:"features"`
 	Limits       struct {
@@ -42,14 +43,15 @@ type frame struct {
 
 	Ask *operator.Ask `json:"ask"`
 
-	// result, steered and error
-	Status string `json:"status"`
-	Reply  string `json:"reply"`
-	Turn   string `json:"turn"`
-	Error  string `json:"error"`
-	Model  string `json:"model"`
-	Parts  []part `json:"parts"`
-	Usage  struct {
+	// result, steered, error, and a message that is an owed reply
+	Command string `json:"command"`
+	Status  string `json:"status"`
+	Reply   string `json:"reply"`
+	Turn    string `json:"turn"`
+	Error   string `json:"error"`
+	Model   string `json:"model"`
+	Parts   []part `json:"parts"`
+	Usage   struct {
 		CostUSD float64 `json:"costUsd"`
 		Tokens  struct {
 			Input  int `json:"input"`
@@ -58,26 +60,23 @@ type frame struct {
 	} `json:"usage"`
 }
 
-// A part comes with a reply: a file, suggested replies, or the failure of one.
+// A part comes with a reply: a file, or the failure of one.
 type part struct {
-	Type      string   `json:"type"`
-	Name      string   `json:"name"`
-	SizeBytes int      `json:"sizeBytes"`
-	Options   []string `json:"options"`
-	Message   string   `json:"message"`
+	Type      string `json:"type"`
+	Name      string `json:"name"`
+	SizeBytes int    `json:"sizeBytes"`
+	Message   string `json:"message"`
 	Reference struct {
 		ID string `json:"id"`
 	} `json:"reference"`
 }
 
 // describeParts words what came with a reply, a line for each part that a terminal can use.
-func describeParts(parts []part, to *target, conversation string) (lines []string) {
+func describeParts(parts []part, to target, conversation string) (lines []string) {
 	for _, p := range parts {
 		switch p.Type {
 		case "attachment":
 			lines = append(lines, fmt.Sprintf("file: %s (%s) %s", oneLine(p.Name, 200), byteSize(p.SizeBytes), to.fileURL(conversation, p.Reference.ID)))
-		case "reply_options":
-			lines = append(lines, "suggested replies: "+strings.Join(p.Options, " | "))
 		case "failure":
 			lines = append(lines, "part of the reply failed: "+p.Message)
 		}
@@ -96,10 +95,15 @@ type request struct {
 	Type          string            `json:"type"`
 	ID            string            `json:"id,omitempty"`
 	Text          string            `json:"text,omitempty"`
-	Images        []image           `json:"images,omitempty"`
+	Model         string            `json:"model,omitempty"`
+	Effort        string            `json:"effort,omitempty"`
+	Images        []file            `json:"images,omitempty"`
+	Files         []file            `json:"files,omitempty"`
 	InteractionID string            `json:"interactionId,omitempty"`
 	Answers       []operator.Answer `json:"answers,omitempty"`
 }
+
+func (r request) attached() int { return len(r.Images) + len(r.Files) }
 
 func (r request) encode() []byte {
 	data, _ := json.Marshal(r, jsontext.AllowInvalidUTF8(true)) // strings and bytes always encode

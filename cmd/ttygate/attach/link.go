@@ -29,6 +29,7 @@ type event struct {
 type link struct {
 	to       target
 	history  bool          // begin with all that the gateway has kept
+	watch    bool          // as a watcher, if the credential can make a ticket for that
 	patience time.Duration // give up after an outage this long; zero is never
 	events   chan event    // unbuffered, so that no pong acknowledges a message that will not be shown
 
@@ -92,7 +93,7 @@ func (l *link) connect(ctx context.Context) (greeted bool, err error) {
 	if l.epoch != "" || l.history {
 		query.Set("after", strconv.FormatUint(l.after, 10))
 	}
-	sock, err := l.to.dial(ctx, query)
+	sock, err := l.dial(ctx, query)
 	if err != nil {
 		return false, err
 	}
@@ -121,6 +122,28 @@ func (l *link) connect(ctx context.Context) (greeted bool, err error) {
 		}
 	}
 	return greeted, err
+}
+
+// dial watches with a watch ticket, since the gateway would count any other socket as having received its messages.
+func (l *link) dial(ctx context.Context, query url.Values) (*socket, error) {
+	to := l.to
+	if !l.watch {
+		return to.dial(ctx, query)
+	}
+	var made struct {
+		Ticket string `json:"ticket"`
+	}
+	err := to.call(ctx, "/v1/tickets", map[string]string{"scope": "watch", "conversation_id": cmp.Or(to.conversation, "none")}, &made)
+	switch {
+	case errors.As(err, new(forbiddenError)): // the credential is a ticket itself
+	case err != nil:
+		return nil, err
+	case to.conversation == "":
+		return nil, errors.New("-watch needs -conversation ID; -list shows the ids")
+	default:
+		to.token = made.Ticket
+	}
+	return to.dial(ctx, query)
 }
 
 func (l *link) greet(hello *frame) {

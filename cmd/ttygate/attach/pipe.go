@@ -2,6 +2,7 @@ package attach
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,9 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/ttygate/ttygate/bridge/tty"
 )
@@ -28,6 +32,7 @@ type pipe struct {
 	to       target
 	out, log io.Writer
 	patient  bool // a person types the lines, so a question can wait
+	watching bool // there are no lines, and every turn's reply goes to out
 
 	eof         bool
 	lineNumber  int
@@ -40,18 +45,44 @@ type pipe struct {
 	err         error // ends the run
 }
 
-func runPipe(ctx context.Context, to target, images []image, interrupts <-chan os.Signal) error {
-	gateway := &link{to: to, patience: pipePatience}
+func runPipe(ctx context.Context, gateway *link, first request, interrupts <-chan os.Signal) error {
+	p := &pipe{to: gateway.to, out: os.Stdout, log: os.Stderr, patient: isTerminal(os.Stdin), watching: gateway.watch}
+	p.conversation = conversation{show: p.show, draft: first}
+	gateway.patience = pipePatience
 	defer gateway.start(ctx)()
-	p := &pipe{to: to, out: os.Stdout, log: os.Stderr, patient: isTerminal(os.Stdin)}
-	p.conversation = conversation{show: p.show, images: images}
 	return p.run(ctx, gateway, interrupts)
 }
 
-func (p *pipe) run(ctx context.Context, gateway *link, interrupts <-chan os.Signal) error {
-	scanner := bufio.NewScanner(os.Stdin)
+// lineScanner reads lines that end in LF, CRLF or CR, as UTF-16 if a byte order mark says so.
+func lineScanner(r io.Reader) *bufio.Scanner {
+	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	scanner.Buffer(nil, maxLineBytes)
-	input := scan(scanner)
+	searched, afterCR := 0, false
+	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		start := 0
+		if afterCR && bytes.HasPrefix(data, []byte("\n")) {
+			start = 1
+		}
+		searched = max(searched, start)
+		if i := bytes.IndexAny(data[searched:], "\r\n"); i >= 0 {
+			end := searched + i
+			searched, afterCR = 0, data[end] == '\r'
+			return end + 1, data[start:end], nil
+		}
+		if searched = len(data); atEOF && len(data) > start {
+			return len(data), data[start:], bufio.ErrFinalToken
+		}
+		return 0, nil, nil
+	})
+	return scanner
+}
+
+func (p *pipe) run(ctx context.Context, gateway *link, interrupts <-chan os.Signal) error {
+	scanner := lineScanner(os.Stdin)
+	var input <-chan string
+	if !p.watching {
+		input = scan(scanner)
+	}
 	ticks := time.NewTicker(time.Second / 4)
 	defer ticks.Stop()
 
@@ -99,9 +130,8 @@ func (p *pipe) read(line string, ok bool) {
 	if p.eof = !ok; p.eof {
 		return
 	}
-	if p.lineNumber++; p.lineNumber == 1 {
-		line = strings.TrimPrefix(line, "\ufeff")
-	}
+	p.lineNumber++
+	line = strings.TrimPrefix(line, "\ufeff") // joined files each have one
 	if strings.TrimSpace(line) != "" {
 		p.next = line
 	}
@@ -116,6 +146,9 @@ func (p *pipe) advance() {
 		return
 	}
 	switch {
+	case p.patient && p.own != nil && p.ready && isCommand(p.next): // a script's commands wait their turn
+		p.command(p.next)
+		p.next = ""
 	case p.ask.Active() == nil || p.reply != nil || p.own == nil || p.own.cancelled:
 	case p.ownRuns():
 		p.settleQuestion()
@@ -123,7 +156,7 @@ func (p *pipe) advance() {
 		p.note("cancelling the turn: nobody has answered the question that it waits behind")
 		p.cancel()
 	}
-	if p.own == nil && (p.next != "" || p.eof && p.images != nil) {
+	if p.own == nil && (p.next != "" || p.eof && p.draft.attached() > 0) {
 		text := p.next
 		p.next, p.turnLine = "", p.lineNumber
 		p.turns++
@@ -158,7 +191,11 @@ func (p *pipe) show(f *frame, own bool) {
 			p.seq = f.Seq // nothing of ours is in the replay
 		}
 	case "message":
+		if f.Status != "" && f.Status != "ok" {
+			f.Text = f.Status + ": " + f.Text
+		}
 		p.note("message: " + f.Text)
+		p.noteParts(f)
 	case "warning":
 		p.note("warning: " + f.Text)
 	case "error":
@@ -169,8 +206,10 @@ func (p *pipe) show(f *frame, own bool) {
 	case "ask":
 		p.showQuestion(f)
 	case "result", unbegun:
-		if own {
+		if own || p.watching && f.Type == "result" {
 			p.showResult(f)
+		} else if f.Command != "" {
+			p.note(f.Command + ": " + f.Reply)
 		}
 	}
 }
@@ -179,7 +218,7 @@ func (p *pipe) showQuestion(f *frame) {
 	p.asked = time.Now()
 	switch {
 	case f.Ask.Active() == nil:
-	case p.ownRuns():
+	case p.ownRuns() || p.watching:
 		p.note(tty.QuestionText(f.Ask))
 	default:
 		p.note("another client's turn has asked a question, and runs first")
@@ -187,6 +226,11 @@ func (p *pipe) showQuestion(f *frame) {
 }
 
 func (p *pipe) showResult(f *frame) {
+	p.remember(f.ID)
+	if f.Status != "ok" && p.watching {
+		p.note(f.Status + ": " + f.Reply)
+		return
+	}
 	if f.Status != "ok" {
 		p.failures++
 		p.note(fmt.Sprintf("line %d: %s: %s", p.turnLine, f.Status, f.Reply))
@@ -195,7 +239,11 @@ func (p *pipe) showResult(f *frame) {
 	if _, err := fmt.Fprintln(p.out, strings.TrimSuffix(inert(f.Reply), "\n")); err != nil {
 		p.err = err
 	}
-	for _, line := range describeParts(f.Parts, &p.to, p.hello.Conversation) {
+	p.noteParts(f)
+}
+
+func (p *pipe) noteParts(f *frame) {
+	for _, line := range describeParts(f.Parts, p.to, p.hello.Conversation) {
 		p.note(line)
 	}
 }

@@ -21,10 +21,11 @@ const (
 )
 
 const (
-	prompt       = "> "
-	maxInputRows = 8
-	maxRowBytes  = 4096 // only combining marks could make a row longer
-	tabCells     = 8
+	prompt            = "> "
+	maxInputRows      = 8
+	maxRowBytes       = 4096 // only combining marks could make a row longer
+	tabCells          = 8
+	maxCharacterCells = 4 // so that any fits the narrowest screen
 )
 
 // A screen is a scrolling transcript with a status row and the input below it.
@@ -39,9 +40,11 @@ type screen struct {
 	code  bool         // inside a Markdown code fence
 
 	// The unfinished row, which each draw writes anew.
-	row      []byte
-	rowCells int
-	rowStyle style
+	row       []byte
+	rowCells  int
+	rowStyle  style
+	last      string // its last character, which the next text may add to
+	lastCells int
 
 	above []int // the width of each row drawn from the unfinished one down to the cursor
 }
@@ -52,29 +55,34 @@ func (s *screen) stream(st style, text string) {
 		s.endLine()
 		s.rowStyle = st
 	}
-	for _, r := range inert(text) {
-		if r == '\n' || r == ' ' && s.rowCells == s.width && !s.code {
+	text = lineBreaks.Replace(inert(text))
+	if len(s.row) <= maxRowBytes {
+		text, s.row, s.rowCells = s.last+text, s.row[:len(s.row)-len(s.last)], s.rowCells-s.lastCells
+	}
+	for character, width := range characters(text) {
+		if character == "\n" || character == " " && s.rowCells == s.width && !s.code {
 			s.code = s.code != bytes.HasPrefix(bytes.TrimSpace(s.row), []byte("```"))
 			s.finishRow("\r\n")
 			continue
 		}
-		for s.rowCells+s.advance(r) > s.width || len(s.row) > maxRowBytes {
+		for s.rowCells+s.advance(character, width) > s.width || len(s.row) > maxRowBytes {
 			s.wrap()
 		}
-		s.add(r)
+		s.add(character, width)
 	}
 }
 
-func (s *screen) add(r rune) {
-	s.row, s.rowCells = utf8.AppendRune(s.row, r), s.rowCells+s.advance(r)
+func (s *screen) add(character string, width int) {
+	s.last, s.lastCells = character, s.advance(character, width)
+	s.row, s.rowCells = append(s.row, character...), s.rowCells+s.lastCells
 }
 
-// advance is how far r moves the cursor. A tab stops at the margin.
-func (s *screen) advance(r rune) int {
-	if r == '\t' {
+// advance is how far a character moves the cursor. A tab stops at the margin.
+func (s *screen) advance(character string, width int) int {
+	if character == "\t" {
 		return max(0, min(tabCells-s.rowCells%tabCells, s.width-1-s.rowCells))
 	}
-	return runeCells(r)
+	return width
 }
 
 // wrap ends a full row. Prose breaks between words. Code and long words, such
@@ -87,8 +95,8 @@ func (s *screen) wrap() {
 		word := string(s.row[space+1:])
 		s.row = s.row[:space]
 		s.finishRow("\r\n")
-		for _, r := range word {
-			s.add(r)
+		for character, width := range characters(word) {
+			s.add(character, width)
 		}
 	case len(s.row) == utf8.RuneCount(s.row) && s.rowCells == s.width && s.row[len(s.row)-1] != '\t':
 		s.finishRow("")
@@ -99,8 +107,11 @@ func (s *screen) wrap() {
 
 func (s *screen) finishRow(ending string) {
 	s.fresh.WriteString(s.paint(s.rowStyle, string(s.row)) + ending)
-	s.row, s.rowCells, s.blank = s.row[:0], 0, len(s.row) == 0
+	s.blank = len(s.row) == 0
+	s.clearRow()
 }
+
+func (s *screen) clearRow() { s.row, s.rowCells, s.last, s.lastCells = s.row[:0], 0, "", 0 }
 
 func (s *screen) endLine() {
 	if len(s.row) > 0 {
@@ -136,14 +147,14 @@ func (s *screen) resize(width, height int) {
 	}
 	s.width, s.height = max(width, 8), height
 	unfinished := string(s.row)
-	s.row, s.rowCells = s.row[:0], 0
+	s.clearRow()
 	s.stream(s.rowStyle, unfinished)
 }
 
 // forget starts again at the cursor, after something else has used the terminal.
 func (s *screen) forget() { s.above = nil }
 
-// draw brings the terminal up to date in one write. With no input it leaves only the transcript.
+// draw brings the terminal up to date in one write. With no status or input it leaves only the transcript.
 func (s *screen) draw(status string, input *editor) error {
 	up := 0
 	for _, n := range s.above {
@@ -158,12 +169,14 @@ func (s *screen) draw(status string, input *editor) error {
 		s.above = append(s.above, s.rowCells)
 		out = append(out, s.paint(s.rowStyle, string(s.row))+"\r\n"...)
 	}
-	if input != nil {
-		status = oneLine(status, s.width-1)
-		rows, cursorRow, cursorCells := s.layOut(input)
-		out = append(out, s.paint(dim, status)+"\r\n"+strings.Join(rows, "\r\n")...)
-		out = fmt.Appendf(moveUp(out, len(rows)-1-cursorRow), "\r\x1b[%dC", cursorCells)
+	if status = oneLine(status, s.width-1); status != "" || input != nil {
 		s.above = append(s.above, cells(status))
+		out = append(out, s.paint(dim, status)+"\r\n"...)
+	}
+	if input != nil {
+		rows, cursorRow, cursorCells := s.layOut(input)
+		out = append(out, strings.Join(rows, "\r\n")...)
+		out = fmt.Appendf(moveUp(out, len(rows)-1-cursorRow), "\r\x1b[%dC", cursorCells)
 		for _, row := range rows[:cursorRow] {
 			s.above = append(s.above, cells(row))
 		}
@@ -201,7 +214,7 @@ func (s *screen) layOut(input *editor) (rows []string, cursorRow, cursorCells in
 
 // cutRows leaves the last column free, where terminals differ in how they wrap.
 func (s *screen) cutRows(text string) (rows []string) {
-	for line := range strings.SplitSeq(strings.ReplaceAll(inert(text), "\t", "    "), "\n") {
+	for line := range strings.SplitSeq(strings.ReplaceAll(lineBreaks.Replace(inert(text)), "\t", "    "), "\n") {
 		for more := true; more; more = line != "" {
 			n := fit(line, s.width-1-len(prompt))
 			rows, line = append(rows, line[:n]), line[n:]

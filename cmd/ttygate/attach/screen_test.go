@@ -38,13 +38,15 @@ func (v *vt) Write(p []byte) (int, error) {
 }
 
 func (v *vt) print(text string) {
-	for _, r := range text {
-		switch n := runeCells(r); r {
-		case '\r':
+	for character, n := range characters(text) {
+		switch character {
+		case "\r\n":
+			v.x, v.y = 0, v.y+1
+		case "\r":
 			v.x = 0
-		case '\n':
+		case "\n":
 			v.y++
-		case '\t':
+		case "\t":
 			v.x = max(v.x, min(v.x+tabCells-v.x%tabCells, v.width-1))
 		default:
 			if v.x+n > v.width {
@@ -56,7 +58,7 @@ func (v *vt) print(text string) {
 			for len(v.rows[v.y]) < v.x+n {
 				v.rows[v.y] = append(v.rows[v.y], " ")
 			}
-			copy(v.rows[v.y][v.x:], []string{string(r), ""}[:n])
+			copy(v.rows[v.y][v.x:], []string{character, ""}[:n])
 			v.x += n
 		}
 	}
@@ -71,7 +73,7 @@ func (v *vt) String() string {
 }
 
 func TestStreamingAroundTypingLooksLikeDrawingOnce(t *testing.T) {
-	pieces := []string{"a", "word ", "日本", "😀", "\n", "\t", "\n\n", "\n```\n", strings.Repeat("long", 9)}
+	pieces := []string{"a", "word ", "日本", "😀", "👩\u200d👧", "🇩🇪", "e\u0301", "\n", "\t", "\n\n", "\n```\n", strings.Repeat("long", 9)}
 	keys := []string{"x", "語", "some words ", "\x7f", "\x1b[D", "\x01", altEnter, "\x15"}
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -107,6 +109,17 @@ func TestProseWrapsAtWordsWhileCodeAndURLsStayWhole(t *testing.T) {
 	s.line(plain, "one two three four five at https://example/a\n```\nrm -r one two\n```\n0123456789 end")
 	want := "one two|three four|five at|https://example/a|```|rm -r one two|```|0123456789|end|"
 	if got := strings.ReplaceAll(s.fresh.String(), "\r\n", "|"); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestCharactersCutBetweenDeltasWrapWhole(t *testing.T) {
+	s := &screen{}
+	s.resize(8, 10)
+	for _, r := range "ab👩\u200d👧👍🏽❤️🇩🇪e\u0301\u2028x\n" {
+		s.stream(plain, string(r))
+	}
+	if got, want := s.fresh.String(), "ab👩\u200d👧👍🏽❤️\r\n🇩🇪e\u0301\r\nx\r\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -31,7 +31,7 @@ func serveAgainst(ctx context.Context, frames []ws.Frame, react func(peer net.Co
 			react(peer, ws.UnmaskFrameInPlace(ws.Frame{Header: header, Payload: payload}))
 		}
 	})
-	err = newSocket(conn, nil).serve(ctx, func(message []byte) error {
+	err = newSocket(conn, conn).serve(ctx, func(message []byte) error {
 		messages = append(messages, string(message))
 		return nil
 	})

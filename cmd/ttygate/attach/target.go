@@ -8,17 +8,19 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"strings"
 	"unicode"
 
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/gateway/certs"
 )
 
 // A target is a gateway's socket and all that it takes to open it.
 type target struct {
-	url          url.URL // with no query
-	conversation string  // empty leaves the choice to the gateway
+	url          url.URL       // with no user or query
+	prefix       string        // the path that a proxy strips, if any
+	user         *url.Userinfo // for a proxy's Basic auth, or nil
+	conversation string        // empty leaves the choice to the gateway
 	token        string
 	tls          *tls.Config
 }
@@ -69,8 +71,8 @@ func parseURL(typed, localURL string) (target, error) {
 		return target{}, errBadURL
 	}
 	query := u.Query()
-	if u.User != nil || query.Has("token") {
-		return target{}, errors.New("the gateway takes no credential in a URL's user or query: set TTY_TOKEN instead")
+	if query.Has("token") {
+		return target{}, errors.New("the gateway takes no credential in a URL's query: set TTY_TOKEN instead")
 	}
 
 	host, port := cmp.Or(u.Hostname(), "localhost"), u.Port()
@@ -83,10 +85,16 @@ func parseURL(typed, localURL string) (target, error) {
 	if u.Path == "" || strings.HasSuffix(u.Path, "/") && u.Path != local.Path {
 		u.Path = strings.TrimSuffix(u.Path, "/") + local.Path
 	}
+	prefix, found := strings.CutSuffix(u.Path, local.Path)
+	if !found {
+		prefix = ""
+	}
 	// A '+' in a token is not a blank.
 	fragment, _ := url.ParseQuery(strings.ReplaceAll(u.EscapedFragment(), "+", "%2B"))
 	return target{
 		url:          url.URL{Scheme: socketSchemes[u.Scheme], Host: strings.TrimSuffix(net.JoinHostPort(host, port), ":"), Path: u.Path},
+		prefix:       prefix,
+		user:         u.User,
 		conversation: cmp.Or(fragment.Get("conversation"), query.Get("conversation"), query.Get("conversation_id")),
 		token:        cmp.Or(fragment.Get("token"), fragment.Get("ticket")),
 	}, nil
@@ -98,25 +106,27 @@ func trustedRoots(caFile string, localCAs []string) (*x509.CertPool, error) {
 		return nil, fmt.Errorf("load the system's certificates: %w", err)
 	}
 	for _, path := range localCAs {
-		if pem, err := os.ReadFile(path); err == nil {
-			roots.AppendCertsFromPEM(pem)
-		}
+		_ = certs.AddRoots(roots, "", path) // there may be no such gateway
 	}
 	if caFile == "" {
 		return roots, nil
 	}
-	pem, err := os.ReadFile(caFile)
-	if err != nil {
-		return nil, fmt.Errorf("-ca: %w", err)
-	}
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("-ca: %s holds no PEM certificate; give it ca.pem from the gateway's data folder", caFile)
+	if err := certs.AddRoots(roots, "-ca", caFile); err != nil {
+		return nil, fmt.Errorf("%w; give it ca.pem from the gateway's data folder", err)
 	}
 	return roots, nil
 }
 
+// address is the HTTP URL of an escaped path and query on the gateway's host.
+func (t target) address(path string) string {
+	return (&url.URL{Scheme: "http" + strings.TrimPrefix(t.url.Scheme, "ws"), Host: t.url.Host}).String() + path
+}
+
+func (t target) routeURL(route string) string {
+	return t.address((&url.URL{Path: t.prefix}).EscapedPath() + route)
+}
+
 // fileURL is where a reply's file can be downloaded.
-func (t *target) fileURL(conversation, artifact string) string {
-	return "http" + strings.TrimPrefix(t.url.Scheme, "ws") + "://" + t.url.Host +
-		"/v1/conversations/" + url.PathEscape(conversation) + "/files/" + url.PathEscape(artifact)
+func (t target) fileURL(conversation, artifact string) string {
+	return t.routeURL("/v1/conversations/" + url.PathEscape(conversation) + "/files/" + url.PathEscape(artifact))
 }

@@ -32,6 +32,16 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 	}
 }
 
+func TestRoutesKeepAProxysPrefixButNotItsPassword(t *testing.T) {
+	for typed, base := range map[string]string{
+		"me:pw@gw/agents/a%20b/": "https://gw/agents/a%20b", "ws://gw/agents/a/tty": "http://gw/agents/a", "wss://gw/my/socket": "https://gw", "": "https://localhost:8090",
+	} {
+		if got, err := parseURL(typed, localURL); err != nil || got.fileURL("a/b", "f") != base+"/v1/conversations/a%2Fb/files/f" {
+			t.Errorf("%q: got %s, %v", typed, got.fileURL("a/b", "f"), err)
+		}
+	}
+}
+
 func TestTLSIsOffOnlyWhereTheAddressSaysSo(t *testing.T) {
 	for typed, scheme := range map[string]string{"": "ws", "gw.example:8090": "wss"} {
 		if got, err := parseURL(typed, "ws://localhost:8090/tty"); err != nil || got.url.Scheme != scheme {
@@ -41,7 +51,7 @@ func TestTLSIsOffOnlyWhereTheAddressSaysSo(t *testing.T) {
 }
 
 func TestBadURLsAreRefusedWithoutRepeatingThem(t *testing.T) {
-	for _, typed := range []string{"ftp://gw/#token=SECRET", "gw:port/#token=SECRET", "https://gw/?token=SECRET", "https://me:SECRET@gw", "https://#token=SECRET"} {
+	for _, typed := range []string{"ftp://gw/#token=SECRET", "gw:port/#token=SECRET", "https://gw/?token=SECRET", "https://me:SECRET@gw:port", "https://#token=SECRET"} {
 		if _, err := parseURL(typed, localURL); err == nil || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%q: got %v", typed, err)
 		}

@@ -20,8 +20,9 @@ const (
 )
 
 // runInteractive owns the terminal, and feeds a chat with keys, frames and time.
-func runInteractive(ctx context.Context, to target, images []image, interrupts <-chan os.Signal) error {
-	gateway := &link{to: to, history: true}
+func runInteractive(ctx context.Context, gateway *link, first request, interrupts <-chan os.Signal) error {
+	gateway.history = true
+	to := gateway.to // the link changes its own
 	defer gateway.start(ctx)()
 	display := &screen{out: os.Stdout, monochrome: os.Getenv("NO_COLOR") != ""}
 	resize := func() {
@@ -29,7 +30,8 @@ func runInteractive(ctx context.Context, to target, images []image, interrupts <
 		display.resize(width, height)
 	}
 	resize()
-	c := newChat(to, images, display)
+	c := newChat(to, first, display)
+	c.watching = gateway.watch
 
 	// The terminal is left as it is until there is someone to talk to.
 	select {

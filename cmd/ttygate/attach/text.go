@@ -2,10 +2,11 @@ package attach
 
 import (
 	"fmt"
+	"iter"
 	"strings"
 	"unicode"
 
-	"golang.org/x/text/width"
+	"github.com/rivo/uniseg"
 )
 
 // inert makes text safe to show. Line feeds and tabs stay; nothing else that a
@@ -20,7 +21,7 @@ func inert(text string) string {
 			return -1
 		case r < ' ':
 			return '␀' + r // Unicode's picture of that control
-		case unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp):
+		case unicode.IsControl(r):
 			return unicode.ReplacementChar
 		}
 		return r
@@ -38,35 +39,38 @@ func oneLine(text string, limit int) string {
 	return text[:fit(text, limit-1)] + "…"
 }
 
-// runeCells is how many columns a terminal gives an inert rune.
-func runeCells(r rune) int {
-	if r <= unicode.MaxASCII || r == '\ufe0f' { // which widens the symbol before it to an emoji
-		return 1
+// lineBreaks respells the separators that terminals do not break at.
+var lineBreaks = strings.NewReplacer("\u2028", "\n", "\u2029", "\n")
+
+// characters yields inert text as a reader sees it, an emoji with its modifiers as one, with each one's width.
+func characters(text string) iter.Seq2[string, int] {
+	return func(yield func(string, int) bool) {
+		for rest, state := text, -1; rest != ""; {
+			var character string
+			var width int
+			if character, rest, width, state = uniseg.FirstGraphemeClusterInString(rest, state); !yield(character, min(width, maxCharacterCells)) {
+				return
+			}
+		}
 	}
-	if unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf) {
-		return 0
-	}
-	if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
-		return 2
-	}
-	return 1
 }
 
 func cells(text string) (n int) {
-	for _, r := range text {
-		n += runeCells(r)
+	for _, width := range characters(text) {
+		n += width
 	}
 	return n
 }
 
 // fit returns the length in bytes of as much of text as fits in limit cells.
-func fit(text string, limit int) int {
-	for i, r := range text {
-		if limit -= runeCells(r); limit < 0 {
-			return i
+func fit(text string, limit int) (n int) {
+	for character, width := range characters(text) {
+		if limit -= width; limit < 0 {
+			break
 		}
+		n += len(character)
 	}
-	return len(text)
+	return n
 }
 
 func byteSize(n int) string {

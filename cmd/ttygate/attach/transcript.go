@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -77,7 +78,7 @@ func (t *transcript) progress(f *frame) {
 	case "tool_call":
 		// Questions and steering show themselves.
 		if len(t.calls) < maxOpenCalls && !strings.HasSuffix(f.Name, "AskUser") && !strings.HasPrefix(f.ID, "live-input:") {
-			t.calls = append(t.calls, call{f.ID, oneLine(f.Name, 60) + " " + oneLine(summarise(f.Arguments), 200)})
+			t.calls = append(t.calls, call{f.ID, oneLine(oneLine(f.Name, 60)+" "+mainArgument(f.Arguments), 260)})
 		}
 	case "tool_result":
 		t.endCall(f)
@@ -190,21 +191,28 @@ func unstreamed(reply string, rounds []string, patchy bool) (rest string, ok boo
 	return rest, ok
 }
 
-// summarise gives the values in a tool's JSON arguments, which say more in a row than their names do.
-func summarise(arguments string) string {
-	var values []string
+// mainArgument picks from a tool's JSON arguments, which the agent may have cut short: one with a
+// well-known name, or else the first string. The agent adds workdir, and two numbers, to every call.
+func mainArgument(arguments string) (first string) {
 	decoder := jsontext.NewDecoder(strings.NewReader(arguments))
-	for len(values) < 8 {
-		token, err := decoder.ReadToken()
-		if err != nil {
+	if open, _ := decoder.ReadToken(); open.Kind() != '{' {
+		return arguments
+	}
+	for decoder.PeekKind() == '"' {
+		var name string
+		var value any
+		if json.UnmarshalDecode(decoder, &name) != nil || json.UnmarshalDecode(decoder, &value) != nil {
 			break
 		}
-		within, index := decoder.StackIndex(decoder.StackDepth())
-		if isName := within == '{' && index%2 == 1; !isName && !strings.ContainsRune("{}[]", rune(token.Kind())) {
-			values = append(values, token.String())
+		switch text, _ := value.(string); name {
+		case "command", "file_path", "pattern", "query", "url":
+			return cmp.Or(text, first)
+		case "workdir":
+		default:
+			first = cmp.Or(first, text)
 		}
 	}
-	return strings.Join(values, ", ")
+	return first
 }
 
 func duration(d time.Duration) string {
