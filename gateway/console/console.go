@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"net/http"
 	"path"
+	"strings"
 	"time"
 )
 
@@ -38,11 +39,12 @@ func Files(socketPath string, withPage bool) map[string]http.Handler {
 	}
 	page := bytes.Replace(read("index.html"), []byte("{{socketPath}}"), []byte(html.EscapeString(socketPath)), 1)
 	files["/"] = serve(".html", page)
-	entries, _ := fs.ReadDir(web, "web/console") // embedded, so it cannot fail
-	for _, entry := range entries {
-		name := "console/" + entry.Name()
-		files["/"+name] = serve(path.Ext(name), read(name))
-	}
+	_ = fs.WalkDir(web, "web/console", func(name string, entry fs.DirEntry, _ error) error { // embedded, so it cannot fail
+		if name = strings.TrimPrefix(name, "web/"); !entry.IsDir() {
+			files["/"+name] = serve(path.Ext(name), read(name))
+		}
+		return nil
+	})
 	return files
 }
 

@@ -19,7 +19,9 @@ func get(handler http.Handler, etag string) *httptest.ResponseRecorder {
 
 func TestEveryFileIsServedWithItsHeaders(t *testing.T) {
 	files := Files("/tty", true)
-	modules, _ := fs.Glob(web, "web/console/*")
+	modules, _ := fs.Glob(web, "web/console/*.*")
+	nested, _ := fs.Glob(web, "web/console/*/*")
+	modules = append(modules, nested...)
 	if len(files) != len(modules)+2 {
 		t.Errorf("%d paths for %d files, the page and client.js", len(files), len(modules))
 	}

@@ -82,53 +82,6 @@ func TestMarkupStaysText(t *testing.T) {
 	shows("failure", "message")
 }
 
-func TestMarkdown(t *testing.T) {
-	t.Parallel()
-	p := newTab(t).visit(start(t, nil, nil).link("/"))
-	p.eval(`import("/console/prose.js").then(({Prose}) => window.Prose = Prose)`)
-	const link = `<a href="https://e.com/a" target="_blank" rel="noopener noreferrer">https://e.com/a</a>`
-	for source, want := range map[string]string{
-		"a\r\nb\r\n\r\n# c":              "<p>a\nb</p><h3>c</h3>",
-		"**a `b`** *c* `*d*` \\*e\\*":    "<p><strong>a <code>b</code></strong> <em>c</em> <code>*d*</code> *e*</p>",
-		"2 * 3 * 4, a_b_c, /a/* or /b/*": "<p>2 * 3 * 4, a_b_c, /a/* or /b/*</p>",
-		"[x](https://e.com/a)":           "<p>x (" + link + ")</p>",
-		"See https://e.com/a.":           "<p>See " + link + ".</p>",
-		"3. a\n  - b\n\n4. c\nd":         `<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol><p>d</p>`,
-		"> a\n---":                       "<blockquote><p>a</p></blockquote><hr>",
-		"|a|b|\n|-|-|\n|c\\|d|e|":        "<table><tr><th>a</th><th>b</th></tr><tr><td>c|d</td><td>e</td></tr></table>",
-		"````\n```\n**a**\n\n````\nb":    "<code>```\n**a**\n</code></pre></figure><p>b</p>",
-	} {
-		contains(t, p.eval(fmt.Sprintf("new Prose().set(%q).node.innerHTML", source)), want)
-	}
-
-	equal(t, "an override of direction reverses an address", p.eval(`{measure() {
-		const link = document.querySelector("#transcript").appendChild(new Prose().set("\u202ehttps://e.com/a").node).querySelector("a");
-		const start = new Range();
-		start.setStart(link.firstChild, 0);
-		start.setEnd(link.firstChild, 1);
-		return start.getBoundingClientRect().left > link.getBoundingClientRect().left + 1;
-	}}.measure()`), "false")
-
-	// However a text is cut into tokens, it must end up as if it had come whole.
-	equal(t, "a text that streams differently", p.eval(`{find() {
-		let seed = 1;
-		const random = (n) => (seed = (seed * 48271) % 2147483647) % n;
-		const pieces = ["\n", "\n", "\n", "\r\n", " ", "  ", "a", "- ", "12. ", "# ", "> ", "|", "-", "---", "*", "**", "~~~", "\x60", "\x60\x60\x60", "[", "](http://e)"];
-		for (let i = 0; i < 400; i++) {
-			const text = Array.from({length: 30}, () => pieces[random(pieces.length)]).join("");
-			const streamed = new Prose();
-			for (let at = 0; at < text.length; streamed.paint()) streamed.append(text.slice(at, (at += 1 + random(4))));
-			if (!streamed.node.isEqualNode(new Prose().set(text).node)) return JSON.stringify(text);
-		}
-		return "";
-	}}.find()`), "")
-
-	// Each would overflow the stack, or take minutes, with unbounded nesting or a pattern that backtracks.
-	for _, unit := range []string{"> ", "- ", "[", "[a](http://", "*a ", "**a ", " ", "`", "|", "http://."} {
-		equal(t, "the end of a run of "+unit, p.eval(fmt.Sprintf(`new Prose().set(%q.repeat(40000) + "\n\nend").node.textContent.slice(-3)`, unit)), "end")
-	}
-}
-
 // longTurn streams as many deltas as the input says, with a tool call after every 40 if it also says "tools".
 func longTurn(turn *demo.Turn) bool {
 	number, withTools := strings.CutSuffix(strings.TrimSpace(turn.Text), " tools")

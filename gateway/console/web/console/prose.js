@@ -1,17 +1,26 @@
-// Markdown that grows token by token, without redrawing what is finished.
+// Markdown that grows token by token, without reading again what is finished.
 
-import { el, fragment } from "./dom.js";
-import { render, split } from "./markdown.js";
+import { copy } from "./copy.js";
+import { el } from "./dom.js";
+import { parseBlocks } from "./markdown/blocks.js";
+import { patch } from "./markdown/patch.js";
+import { render } from "./markdown/render.js";
+
+/** @import { Branch } from "./markdown/tree.js" */
 
 const PAINT_INTERVAL_MS = 30;
-// A long unfinished block costs more to redraw, so it is redrawn less often.
+// A longer unfinished block is painted less often, which keeps the work for a whole stream linear.
 const CHARS_PER_EXTRA_MS = 500;
+// The last line, while it is cut short, may seem to end one block and begin another.
+const UNFINISHED_BLOCKS = 2;
 
 export class Prose {
-  node = el("div", "prose");
+  node = el("div", { className: "prose", onclick: copyCode });
   text = "";
   #tail = ""; // the source of the blocks that may still change
-  /** @type {{source: string, node: HTMLElement}[]} Those blocks as they were last drawn. */ #drawn = [];
+  #defines = false; // a definition can make a link anywhere, so nothing is finished once one has been seen
+  /** @type {Branch[]} What the page shows of the blocks before those, */ #finished = [];
+  /** @type {Branch[]} and of those. */ #unfinished = [];
   /** @type {ReturnType<typeof setTimeout> | undefined} */ #timer;
 
   /** @param {string} text */
@@ -27,9 +36,8 @@ export class Prose {
    */
   set(text) {
     if (text !== this.text) {
-      this.text = this.#tail = text;
-      this.#drawn = [];
-      this.node.replaceChildren();
+      this.text = text;
+      this.#startOver();
     }
     this.paint();
     return this;
@@ -38,16 +46,40 @@ export class Prose {
   paint() {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    const lines = this.#tail.split(/\r?\n/);
-    const blocks = split(lines);
-    const sources = blocks.map((block) => block.lines.join("\n"));
-    // Blocks that did not change keep their nodes, and with them the reader's selection.
-    const changed = this.#drawn.findIndex(({ source }, i) => source !== sources[i]);
-    if (changed >= 0) for (const { node } of this.#drawn.splice(changed)) node.remove();
-    const kept = this.#drawn.length;
-    const added = blocks.slice(kept).map((block, i) => ({ source: sources[kept + i], node: render(block) }));
-    this.node.append(fragment(added.map(({ node }) => node)));
-    this.#drawn = this.#drawn.concat(added).slice(-2);
-    this.#tail = lines.slice(blocks.at(-2)?.start ?? 0).join("\n");
+    const lines = this.#tail.replaceAll("\0", "\ufffd").split(/\r\n?|\n/);
+    const { blocks, definitions } = parseBlocks(lines.at(-1) ? lines : lines.slice(0, -1));
+    this.#defines ||= definitions.size > 0;
+    if (this.#defines && this.#finished.length > 0) {
+      this.#startOver();
+      this.paint();
+      return;
+    }
+    const trees = render(blocks, definitions);
+    patch(this.node, this.#firstUnfinished(), this.#unfinished, trees);
+    const finished = this.#defines ? 0 : Math.max(blocks.length - UNFINISHED_BLOCKS, 0);
+    for (const tree of trees.splice(0, finished)) this.#finished.push(tree);
+    this.#unfinished = trees;
+    // A last CR is kept as it is, since its LF may follow.
+    if (finished) this.#tail = lines.slice(blocks[finished].first).join(this.#tail.endsWith("\r") ? "\r" : "\n");
   }
+
+  #startOver() {
+    this.#tail = this.text;
+    this.#unfinished = [...this.#finished.splice(0), ...this.#unfinished];
+  }
+
+  #firstUnfinished() {
+    /** @type {ChildNode | null} */
+    let node = null;
+    for (let i = 0; i < this.#unfinished.length; i++) node = node ? node.previousSibling : this.node.lastChild;
+    return node;
+  }
+}
+
+/**
+ * The last newline is left out, or a shell would run the code as it is pasted.
+ * @param {Event} event
+ */
+function copyCode({ target }) {
+  if (target instanceof HTMLButtonElement) copy(target, target.closest("figure")?.querySelector("code")?.textContent.slice(0, -1) ?? "");
 }

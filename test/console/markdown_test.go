@@ -1,0 +1,114 @@
+package console
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/ttygate/ttygate/test/harness"
+)
+
+var (
+	seed  = flag.Int("seed", 1, "of the random Markdown")
+	texts = flag.Int("texts", 1000, "how many random texts of each kind to try")
+)
+
+// markdownPage is a tab with the modules of testdata/page as globals.
+func markdownPage(t *testing.T) *tab {
+	t.Helper()
+	if _, err := os.Stat("../../node_modules/markdown-it"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("this test needs npm ci")
+	}
+	server := httptest.NewServer(http.FileServer(http.Dir("../..")))
+	t.Cleanup(server.Close)
+	p := newTab(t).visit(server.URL + "/test/console/testdata/page/")
+	p.eval(`Promise.all(["./oracle.js", "./fuzz.js", "./growth.js", "/gateway/console/web/console/prose.js"]
+		.map(async (path) => Object.assign(window, await import(path))))`)
+	return p
+}
+
+// none fails the test with the first items of a JavaScript list, unless it is empty.
+func (p *tab) none(list string) {
+	p.t.Helper()
+	if found := p.eval(`((all) => all.length ? [all.length + " cases:", ...all.slice(0, 20)].join("\n") : "")(` + list + `)`); found != "" {
+		p.t.Error(found)
+	}
+}
+
+func literal(value any) string { return string(must(json.Marshal(value))) }
+
+func TestMarkdownMatchesEveryCommonMarkExample(t *testing.T) {
+	t.Parallel()
+	p := markdownPage(t)
+	examples := must(exec.Command(harness.Need(t, "node"), "--print", `JSON.stringify(require("commonmark-spec").tests)`).Output())
+	equal(t, "examples", p.eval("(window.examples = "+string(examples)+").length"), "652")
+	p.none("differFromSpec(examples)")
+}
+
+func TestMarkdownExtensionsMatchTheOracle(t *testing.T) {
+	t.Parallel()
+	p := markdownPage(t)
+	p.none(literal([]string{
+		"| a | b |\n|:--|--:|\n| `c\\|d` | **e** |\n| short |\n| 1 | 2 | extra |\nno pipes\n\nafter",
+		"before\na | b\n:-: | -\nc | d\n> quote",
+		"| a | b |\n| - |\n| c |",
+		"| a |\n| - |",
+		"- item\n\n  | a | b |\n  |---|---|\n  | c | d |\n- next",
+		"> | a |\n> |---|\n> | b |\nc",
+		"~~gone~~ ~~**both**~~ ~5 to ~10, ~/a ~/b, a ~~ b ~~ c, ~~open\n\nclosed~~",
+		"- [ ] to do\n- [x] *done*\n  - [ ] inner\n- [y] not one\n- [ ]\n\n1. [x] loose\n\n2. text [ ] later",
+	}) + ".flatMap(differsFromOracle)")
+	p.none(literal([]string{
+		"See https://e.com/a. Or https://e.com/b?c=d&e=f#g, (https://e.com/h) and HTTP://E.COM!",
+		"https://de.wikipedia.org/wiki/München and https://en.wikipedia.org/wiki/Go_(game).",
+		"(see https://en.wikipedia.org/wiki/Go_(game)) [Go](https://en.wikipedia.org/wiki/Go_(game))",
+		"**https://e.com/a** https://e.com/__init__.py `https://e.com/code` \"https://e.com/q\"",
+		"[https://e.com/a](https://e.com/b) [see https://e.com/c] <https://e.com/d> http://localhost:8090/a[0]",
+		"Write to first.last+tag@mail.example.com. Or <a@example.com>, not a@b or @name.",
+		"http:// and https://. and nothttps://e.com",
+	}) + ".flatMap(differsInAutolinks)")
+
+	// The oracle has no boxes, and has its own ideas of these addresses.
+	equal(t, "boxes", p.eval(`[...new Prose().set("- [ ] a\n- [X] b").node.querySelectorAll("input:disabled")].map((box) => box.checked)`), "false,true")
+	for source, want := range map[string]string{
+		"(www.e.com/a?b=(c)), www.":        "http://www.e.com/a?b=(c)",
+		"www.e.com/a?b=c&amp; d":           "http://www.e.com/a?b=c",
+		"见https://e.com/路径。然后":             "https://e.com/路径",
+		"_a@e.com_ mailto:b@e.com":         "mailto:a@e.com,mailto:b@e.com",
+		"![a](https://e.com/a.png)":        "https://e.com/a.png",
+		"[a](/tty) [b](file:///etc) <a:b>": "",
+	} {
+		equal(t, source, p.eval(`[...new Prose().set(`+literal(source)+`).node.querySelectorAll("[href]")].map((a) => a.getAttribute("href"))`), want)
+	}
+}
+
+func TestDirectionOverrideCannotReverseAnAddress(t *testing.T) {
+	t.Parallel()
+	equal(t, "reversed", markdownPage(t).eval(`{measure() {
+		const link = document.body.appendChild(new Prose().set("\u202ehttps://e.com/a").node).querySelector("a");
+		const start = new Range();
+		start.setStart(link.firstChild, 0);
+		start.setEnd(link.firstChild, 1);
+		return start.getBoundingClientRect().left > link.getBoundingClientRect().left + 1;
+	}}.measure()`), "false")
+}
+
+func TestRandomMarkdown(t *testing.T) {
+	t.Parallel()
+	p := markdownPage(t)
+	for _, property := range []string{"unlikeOracle", "unlikeWhole", "unsafe"} {
+		p.none(fmt.Sprintf("%s(%d, %d)", property, *seed, *texts))
+	}
+}
+
+func TestMarkdownTakesLinearTime(t *testing.T) {
+	t.Parallel()
+	p := markdownPage(t)
+	p.none("fasterThanLinear(whole, 5000, 4)")
+	p.none("fasterThanLinear(streamed, 5000, 4)")
+}
