@@ -42,8 +42,8 @@ func TestSignInByForm(t *testing.T) {
 	p.enter("echo hi").sees(".reply", "hi")
 	p.lacks(s.Token)
 
-	p.click("#sign-out").sees("dialog", "Sign in")
-	equal(t, "storage", p.eval("Object.values(sessionStorage)"), "[[],[]]")
+	p.write("private").click("#sign-out").sees("dialog", "Sign in")
+	equal(t, "storage", p.eval("Object.values(sessionStorage)"), "")
 }
 
 func TestSignInByLink(t *testing.T) {
@@ -131,6 +131,15 @@ func platform(t *testing.T, s **site) string {
 	}))
 	t.Cleanup(server.Close)
 	return server.URL
+}
+
+func TestAnotherOriginFindsFilesWhenTheSocketHasALongPath(t *testing.T) {
+	t.Parallel()
+	page := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<!doctype html>") }))
+	t.Cleanup(page.Close)
+	s := start(t, env{"TTY_PATH": "/own/tty"}, nil)
+	p := newTab(t).visit(page.URL).client(s.link("/client.js"), s.link("/own/tty"), `() => "`+s.ticket(nil)+`"`)
+	contains(t, p.eval(`client.input("file").then(({parts}) => client.file(parts[0].reference.id)).then((blob) => blob.text())`), "folder,gigabytes")
 }
 
 func TestEmbeddingExampleInTheDocs(t *testing.T) {

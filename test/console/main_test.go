@@ -6,6 +6,7 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
 	"maps"
 	"net"
@@ -22,7 +23,10 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-type env = map[string]string
+type (
+	env    = map[string]string
+	object = harness.Object
+)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(suite{m}) }
 
@@ -136,6 +140,9 @@ func writeFile(t testing.TB, name string, content []byte) string {
 	}
 	return path
 }
+
+// literal writes a value as JavaScript.
+func literal(value any) string { return string(must(json.Marshal(value))) }
 
 func equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"encoding/json"
 	"flag"
 	"fmt"
 	"net/http"
@@ -39,8 +38,6 @@ func (p *tab) none(list string) {
 		p.t.Error(found)
 	}
 }
-
-func literal(value any) string { return string(must(json.Marshal(value))) }
 
 func TestMarkdownMatchesEveryCommonMarkExample(t *testing.T) {
 	t.Parallel()

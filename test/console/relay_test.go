@@ -4,12 +4,13 @@ import (
 	"context"
 	"io"
 	"net"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
 )
 
-// A relay carries TCP connections to the gateway, and fails as a network does.
+// A relay carries TCP connections to an address or a Unix socket, and fails as a network does.
 type relay struct {
 	listener net.Listener
 	// While one of these is set, bytes in that direction vanish.
@@ -69,7 +70,11 @@ func (r *relay) carry(client net.Conn, target string) {
 	ctx, hangUp := context.WithCancel(r.period)
 	r.mu.Unlock()
 	defer hangUp()
-	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
+	network := "tcp"
+	if filepath.IsAbs(target) {
+		network = "unix"
+	}
+	server, err := new(net.Dialer).DialContext(ctx, network, target)
 	if err != nil {
 		_ = client.Close()
 		return

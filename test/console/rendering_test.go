@@ -23,7 +23,8 @@ import (
 var screenshots = flag.String("screenshots", "", "a folder to save screenshots in")
 
 const sample = "## Disk report\n\n`/var` is **92% full**, and *growing*. See [the runbook](https://example.com/disk).\n\n" +
-	"| Folder | Size |\n|---|---|\n| /var/log | 41 GB |\n| /var/lib | 3 GB |\n\n" +
+	"| Folder | Size |\n|---|--:|\n| /var/log | 41 GB |\n| /var/lib | 3 GB |\n\n" +
+	"- [x] Find the cause\n- [ ] ~~Buy a disk~~ Tell ops@example.com\n\n" +
 	"1. Rotate the logs:\n   - `journalctl` first\n   - then nginx\n2. Set a limit\n\n" +
 	"```sh\njournalctl --vacuum-size=2G && find /var/log -name '*.gz' -mtime +30 -print -delete | tee /tmp/removed.txt\n```\n\n> Nothing was deleted.\n"
 
@@ -49,11 +50,11 @@ func TestMarkupStaysText(t *testing.T) {
 			{Label: markup("label"), Description: markup("description")}, {Label: "No"},
 		}})
 		turn.Frame(harness.Object{
-			"kind": "finish", "finalText": markup("reply") + "\n\n[a](javascript:alert(1)) ![b](https://example.com/b.png)\n```" + markup("language") + "\n" + markup("code"),
+			"kind": "finish", "finalText": markup("reply") + "\n\n[a](javascript:alert(1)) ![b](https://example.com/b.png)\n```<i/class=injected>\n" + markup("code"),
 			"metadata": harness.Object{"runtime": harness.Object{"model": markup("model")}},
 			"parts": []harness.Object{
 				{"type": "attachment", "id": "1", "name": markup("file"), "reference": harness.Object{"id": "a"}},
-				{"type": "reply_options", "id": "2", "options": []string{markup("suggestion"), "No"}},
+				{"type": "reply_options", "id": "2", "options": []string{"Suggested", "No"}},
 				{"type": "failure", "id": "3", "message": markup("part")},
 			},
 		})
@@ -74,8 +75,10 @@ func TestMarkupStaysText(t *testing.T) {
 	shows("output", "progress")
 	p.click("#text").enter(markup("steering"))
 	shows("steering", "preamble", "header", "question", "label", "description")
-	p.click(".option")
-	shows("reply", "language", "code", "model", "file", "suggestion", "part")
+	p.choose(".option")
+	shows("reply", "code", "model", "file", "part")
+	equal(t, "the code's language", p.texts("figcaption span"), "<i/class=injected>")
+	equal(t, "buttons", p.texts("main button:not(.file)"), "Copy|Copy")
 	equal(t, "links", p.eval(`[...document.links].map((a) => a.href)`), "https://example.com/b.png")
 	p.enter("fail")
 	s.post("c", markup("message"))
@@ -115,7 +118,7 @@ func TestLongTurnIsShownWhole(t *testing.T) {
 	p.wait(atEnd).do(chromedp.Focus(chromedp.CSS("main"))).press(kb.PageUp).sees("#latest", "Jump to latest")
 	s.post("c", "Something new")
 	equal(t, "a message pulled the reader down", p.sees(".message", "Something new").eval(atEnd), "false")
-	p.click("#latest").wait(atEnd)
+	p.sees("#latest", "New message").click("#latest").wait(atEnd)
 }
 
 // BenchmarkLongTurn types while a turn streams, and reports how long the page takes to handle a key.
@@ -153,6 +156,33 @@ func (p *tab) screenshot(name string) {
 	}
 }
 
+// fits checks the page wide and narrow, light and dark.
+func (p *tab) fits(scene string) {
+	for _, width := range []int64{1100, 340} {
+		backgrounds := map[string]bool{}
+		for _, theme := range []string{"light", "dark"} {
+			p.look(width, 780, theme).screenshot(fmt.Sprintf("%s-%d-%s", scene, width, theme))
+			backgrounds[p.eval("getComputedStyle(document.body).backgroundColor")] = true
+		}
+		equal(p.t, scene+": themes", len(backgrounds), 2)
+		equal(p.t, scene+": too wide", p.eval(visible("html, main, form")+".filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.tagName)"), "")
+	}
+}
+
+func TestFailuresAndCommandsFitEveryWidth(t *testing.T) {
+	t.Parallel()
+	s, p := staged(t, models)
+	now := object{"at": time.Now()}
+	steered := object{"type": "steered", "id": "s", "text": "Skip the cache", "status": "applied"}
+	s.send(with(began("t", "Rebuild the site"), now), delta("Starting."), steered)
+	s.send(with(ended("t", "error_provider", "503 overloaded"), now), with(steered, object{"status": "unread"}))
+	s.send(with(ended("c", "ok", "No turn is running.\nModel: large"), with(object{"command": "/status"}, now)))
+	s.aside(with(object{"type": "message", "id": "o", "status": "ok", "text": "The log is attached.", "parts": []object{
+		{"type": "attachment", "name": "build.log", "sizeBytes": 2048, "reference": object{"id": "f"}},
+	}}, now))
+	p.sees(".file", "build.log").fits("failure")
+}
+
 func TestFitsEveryWidthInBothThemes(t *testing.T) {
 	t.Parallel()
 	s := start(t, env{"TTY_NAME": "Operations", "TTY_DESCRIPTION": "Looks after the build servers"}, func(turn *demo.Turn) bool {
@@ -164,26 +194,15 @@ func TestFitsEveryWidthInBothThemes(t *testing.T) {
 		return true
 	})
 	p := newTab(t)
-	check := func(scene string) {
-		for _, width := range []int64{1100, 340} {
-			backgrounds := map[string]bool{}
-			for _, theme := range []string{"light", "dark"} {
-				p.look(width, 780, theme).screenshot(fmt.Sprintf("%s-%d-%s", scene, width, theme))
-				backgrounds[p.eval("getComputedStyle(document.body).backgroundColor")] = true
-			}
-			equal(t, scene+": themes", len(backgrounds), 2)
-			equal(t, scene+": too wide", p.eval(visible("html, main, form")+".filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.tagName)"), "")
-		}
-	}
 	p.visit(s.link("/")).sees("dialog", "Sign in")
-	check("sign-in")
+	p.fits("sign-in")
 	p.enter(s.Token).connected()
-	check("empty")
+	p.fits("empty")
 	p.enter("Why is the disk full?").sees(".reply", "Nothing was deleted").idle()
-	check("reply")
+	p.fits("reply")
 	s.post(p.conversation(), "The nightly backup has finished.")
-	p.enter("survey").click(".option").sees(".option", "Soak")
-	check("question")
+	p.enter("survey").choose(".option").sees(".option", "Soak")
+	p.fits("question")
 }
 
 // With -screenshots this makes the docs' console.png.

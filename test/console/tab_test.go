@@ -170,11 +170,23 @@ func (p *tab) press(keys string) *tab {
 	return p.do(chromedp.KeyEvent(keys))
 }
 
-// enter types into whatever has the focus, and presses Enter.
-func (p *tab) enter(text string) *tab {
-	p.t.Helper()
+// write types into whatever has the focus.
+func (p *tab) write(text string) *tab {
 	must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: text}))
-	return p.key("Enter", "\r")
+	return p
+}
+
+func (p *tab) enter(text string) *tab { return p.write(text).key("Enter", "\r") }
+
+// reads waits until the open question has been shown for long enough to take a click.
+func (p *tab) reads() *tab {
+	p.t.Helper()
+	return p.sees(".question.pending:not(.paused)", "")
+}
+
+func (p *tab) choose(selector string) *tab {
+	p.t.Helper()
+	return p.reads().click(selector)
 }
 
 // key sends a key and its text as one event. KeyEvent sends two, so the page could not prevent the second.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	cdpbrowser "github.com/chromedp/cdproto/browser"
@@ -24,7 +25,7 @@ func TestTurnWithTools(t *testing.T) {
 	t.Parallel()
 	p := start(t, nil, nil).signIn(t).enter("tools").sees(".usage", "3 steps")
 	equal(t, "entries", p.eval(`[...document.querySelector(".sheet").children].map((e) => e.className)`),
-		"user,thought,prose reply,tool done,prose reply,tool done,prose reply,usage")
+		"user,thought,prose reply,tool done,prose reply,tool done,prose reply,details")
 	equal(t, "calls", p.texts(".tool .name, .tool .preview"), "Bash|df -h /var|Bash|du -sh /var/*")
 	p.sees(".tool .outcome", " ms").sees(".usage", "tokens in").sees(".usage", "$0.").sees("#total", "$0.")
 	p.sees("#announcer", "/var is 92% full")
@@ -184,10 +185,10 @@ func TestTwoTabs(t *testing.T) {
 	first.sees(".stopped", "Stopped")
 
 	second.enter("ask")
-	first.click(".question .option")
+	first.choose(".question .option")
 	for _, p := range []*tab{first, second} {
 		p.sees(".reply", "You chose")
-		equal(t, "transcript", p.idle().texts(".user .text, .tool, .option, .answer, .reply"), "pause|before |ask|Staging|You chose: Staging.")
+		equal(t, "transcript", p.idle().texts(".user .text, .tool, .option, .answer, .reply"), "pause|before|ask|Staging|You chose: Staging.")
 	}
 
 	s.post("c", "Stand up")
@@ -197,8 +198,8 @@ func TestTwoTabs(t *testing.T) {
 
 func TestQuestionsByKeyboardAcrossAReload(t *testing.T) {
 	t.Parallel()
-	p := start(t, nil, nil).signIn(t).enter("survey").sees(".question", "Where should I deploy?").reload().sees(".option", "Production")
-	p.do(chromedp.KeyEvent(kb.Tab, chromedp.KeyModifiers(chromedp.ModifierShift))).press(" ").sees(".option", "Soak")
+	p := start(t, nil, nil).signIn(t).enter("survey").sees(".question", "Where should I deploy?").reload().reads()
+	p.do(chromedp.KeyEvent(kb.Tab, chromedp.KeyModifiers(chromedp.ModifierShift))).press(" ").sees(".option", "Soak").reads()
 	p.press(" "+kb.Tab+kb.Tab+" "+kb.Tab+" ").sees(".option", "Tonight")
 	p.click("#text").enter("On Friday").sees(".reply", "You chose: Production; Lint, Soak; On Friday.")
 	equal(t, "answers", p.texts(".answer"), "Production|Lint, Soak|On Friday")
@@ -260,17 +261,26 @@ func TestImagesAndFiles(t *testing.T) {
 	equal(t, "the draft that came back", p.sees("#attachments", "a.exe").draft(), "run this")
 }
 
+var downloading sync.Mutex // the browser has one folder for downloads
+
+// downloadsAFile has the demo agent publish its file, and saves it.
+func (p *tab) downloadsAFile() {
+	p.enter("file").sees(".file", "usage.csv")
+	downloading.Lock()
+	defer downloading.Unlock()
+	folder := p.t.TempDir()
+	must(chromedp.CallBrowser(p.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: folder}))
+	p.click(".file")
+	harness.Eventually(p.t, "the download", func() bool {
+		saved, _ := os.ReadFile(filepath.Join(folder, "usage.csv"))
+		return bytes.HasPrefix(saved, []byte("folder,gigabytes\n"))
+	})
+}
+
 func TestReplyFileAndModelPicker(t *testing.T) {
 	t.Parallel()
 	s := start(t, nil, nil)
 	p := s.signIn(t)
-	downloads := t.TempDir()
-	must(chromedp.CallBrowser(p.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: downloads}))
-	p.do(chromedp.SetValue(chromedp.CSS("#model"), demo.OtherModel), chromedp.SetValue(chromedp.CSS("#effort"), "low"))
-	p.enter("file").click(".file")
-	harness.Eventually(t, "the download", func() bool {
-		saved, _ := os.ReadFile(filepath.Join(downloads, "usage.csv"))
-		return bytes.HasPrefix(saved, []byte("folder,gigabytes\n"))
-	})
+	p.pick("#model", demo.OtherModel).pick("#effort", "low").downloadsAFile()
 	equal(t, "model", s.requests()[0].Model+" "+s.requests()[0].Effort, demo.OtherModel+" low")
 }

@@ -1,14 +1,18 @@
 // Joins one conversation's connection to the transcript, the composer and the header.
 
-import { Client, newId } from "../client.js";
-import { inputFields, preview } from "./attachments.js";
+import { Client, commandOf, newId } from "../client.js";
+import { inputFields } from "./attachments.js";
 import { showProblem } from "./composer.js";
 import { el, find } from "./dom.js";
+import { choices } from "./models.js";
+import { showTitle } from "./news.js";
+import { openQuestion } from "./question.js";
 import { scrollToLatest } from "./scroller.js";
 import { Transcript } from "./transcript.js";
 
-/** @import { Frame, Hello, State } from "../client.js" */
+/** @import { Answer, Frame, Hello, InputOptions, State } from "../client.js" */
 /** @import { Composer, Draft } from "./composer.js" */
+/** @import { Sent } from "./retry.js" */
 
 /**
  * @typedef {object} Access
@@ -17,7 +21,8 @@ import { Transcript } from "./transcript.js";
  * @property {(reason: string) => void} refused
  */
 
-const SOCKET_PATH = document.querySelector("meta[name=ttygate-socket]")?.getAttribute("content") ?? "";
+// Relative, as a proxy may serve the gateway under a prefix.
+const SOCKET_PATH = `.${document.querySelector("meta[name=ttygate-socket]")?.getAttribute("content")}`;
 const STATES = { connecting: "Connecting", open: "Connected", reconnecting: "Reconnecting", refused: "Signed out", closed: "Disconnected" };
 const DOWNLOAD_GRACE_MS = 60_000;
 const activity = find("p", "activity");
@@ -27,6 +32,7 @@ export class Conversation {
   #transcript;
   #composer;
   #access;
+  #left = false; // the page has gone on to another conversation, or signed out
   #ownTurns = 0; // sent from this page, and not yet ended
   /** @type {Map<string, string>} The texts of steer frames that have no answer yet. */ #steering = new Map();
 
@@ -39,9 +45,9 @@ export class Conversation {
     this.#composer = composer;
     this.#access = access;
     this.#transcript = new Transcript({
-      answer: (ask, answer) => attempt(() => this.#client.answer(ask.interactionId, [answer])),
+      choose: (answer) => attempt(() => this.#choose(answer)),
       download: (id, name) => attempt(() => this.#download(id, name)),
-      reply: (text) => attempt(() => this.submit({ text, attachments: [] })).then(() => composer.focus()),
+      retry: (message) => this.#retry(message),
     });
     this.#client = new Client(SOCKET_PATH, access.ticket, {
       conversationId,
@@ -57,21 +63,20 @@ export class Conversation {
   }
 
   /**
-   * Sends a draft as whatever fits: the answer to a question, steering, or a new turn.
+   * Sends a draft as whatever fits: a command, the answer to a question, steering, or a new turn.
    * @param {Draft} draft
    */
   submit(draft) {
-    const { ask } = this.#transcript;
-    if (this.#busy && draft.attachments.length > 0) throw new Error("Attachments start a new turn. Wait for this one to end, or stop it.");
-    if (ask) {
-      this.#client.answer(ask.interactionId, [{ questionId: ask.questions[ask.activeQuestionIndex].id, customReply: draft.text }]);
-    } else if (this.#client.running && this.#steerable) {
-      const id = this.#client.steer(draft.text);
-      this.#steering.set(id, draft.text);
-      this.#transcript.addOwn(id, draft.text);
-    } else {
-      this.#runTurn(draft);
+    const command = commandOf(draft.text);
+    if (draft.attachments.length > 0) {
+      if (command) throw new Error("A command takes no attachments.");
+      if (this.#busy) throw new Error("Attachments start a new turn. Wait for this one to end, or stop it.");
     }
+    if (command) this.#send(draft);
+    else if (this.#composer.answering) this.#answer(this.#transcript.question?.answer(draft.text));
+    else if (!draft.text && draft.attachments.length === 0) return;
+    else if (this.#client.running && this.#steerable) this.#steer(draft);
+    else this.#runTurn(draft);
     scrollToLatest();
   }
 
@@ -80,6 +85,7 @@ export class Conversation {
   }
 
   close() {
+    this.#left = true;
     this.#client.close();
   }
 
@@ -93,19 +99,53 @@ export class Conversation {
     return features.length === 0 || features.includes("steer");
   }
 
+  /** @param {Answer} [answer] Default: the boxes that are ticked, with the note that was typed for them. */
+  #choose(answer) {
+    if (!answer && this.#composer.answering) find("form", "composer").requestSubmit();
+    else this.#answer(answer ?? this.#transcript.question?.answer(""));
+  }
+
+  /** @param {Answer} [answer] */
+  #answer(answer) {
+    const { question } = this.#transcript;
+    if (question && answer) this.#client.answer(question.ask.interactionId, [answer]);
+  }
+
+  /** @param {Draft} draft */
+  #steer(draft) {
+    const id = this.#client.steer(draft.text);
+    this.#steering.set(id, draft.text);
+    this.#transcript.addOwn(id, draft);
+  }
+
+  /** @param {Sent} message */
+  #retry(message) {
+    showProblem(message.partial ? "This page lacks that message's files, or the end of its text. Add them, and send it." : "");
+    if (message.partial) this.#composer.restore(message);
+    else this.#runTurn(message);
+    this.#composer.focus();
+    scrollToLatest();
+  }
+
   /** @param {Draft} draft */
   async #runTurn(draft) {
-    const id = newId();
-    this.#transcript.addOwn(id, draft.text, draft.attachments.map(preview));
     this.#ownTurns++;
     this.#showActivity();
-    try {
-      await this.#client.input(draft.text, { id, ...this.#composer.choices, ...inputFields(draft.attachments) });
-    } catch (error) {
-      this.#giveBack(id, draft, error);
-    }
+    await this.#send(draft, { ...choices(), ...inputFields(draft.attachments) });
     this.#ownTurns--;
-    this.#showActivity();
+    if (!this.#left) this.#showActivity();
+  }
+
+  /** @param {Draft} draft @param {InputOptions} [options] */
+  async #send(draft, options) {
+    const id = newId();
+    this.#transcript.addOwn(id, draft);
+    try {
+      await this.#client.input(draft.text, { ...options, id });
+    } catch (error) {
+      if (!this.#left) this.#giveBack(id, draft, error);
+      else if (!Reflect.get(Object(error), "sent")) this.#giveBack(id, draft, "This had not been sent when the conversation was closed.");
+    }
   }
 
   /**
@@ -118,11 +158,17 @@ export class Conversation {
     showProblem(problem);
   }
 
-  /** @param {string} id @param {string} [problem] Why it failed, if it did. */
-  #endSteering(id, problem) {
+  /** @param {string} id @param {string} problem */
+  #returnSteering(id, problem) {
+    const text = this.#steering.get(id);
+    if (text) this.#giveBack(id, { text, attachments: [] }, problem);
+  }
+
+  /** @param {string} id Of steering that has reached the gateway. */
+  #endSteering(id = "") {
     const text = this.#steering.get(id);
     this.#steering.delete(id);
-    if (text && problem) this.#giveBack(id, { text, attachments: [] }, problem);
+    if (text && !this.#transcript.awaits(id)) this.#composer.retract(text);
   }
 
   /**
@@ -142,7 +188,7 @@ export class Conversation {
   #onFrame(frame, live) {
     switch (frame.type) {
       case "hello":
-        document.title = find("h1", "name").textContent = frame.name;
+        showTitle((find("h1", "name").textContent = frame.name));
         find("p", "job").textContent = frame.description ?? "";
         this.#composer.configure(frame);
         this.#access.accepted(frame);
@@ -152,12 +198,13 @@ export class Conversation {
         break;
       case "steered":
         if (frame.status === "unavailable" && this.#steerAsTurn(frame.id)) return;
-        this.#endSteering(frame.id ?? "");
+        this.#endSteering(frame.id);
         break;
       case "error":
         if (!this.#client.running && this.#steerAsTurn(frame.id)) return; // it crossed the end of its turn
         showProblem(frame.error);
-        this.#endSteering(frame.id ?? "", frame.error);
+        this.#returnSteering(frame.id ?? "", frame.error);
+        this.#steering.delete(frame.id ?? "");
     }
     this.#transcript.show(frame, { live, running: this.#client.running });
     this.#showActivity();
@@ -169,15 +216,16 @@ export class Conversation {
     connection.dataset.state = state;
     connection.textContent = state === "open" && this.#client.hello?.scope === "watch" ? "Watching" : STATES[state];
     find("p", "outage").textContent = state === "reconnecting" ? `${reason} Trying again…` : "";
-    for (const id of this.#steering.keys()) this.#endSteering(id, "The connection was lost, so this may not have reached the agent.");
+    // Closing sends what is on its way first. A lost connection may not have.
+    if (!this.#left) for (const id of this.#steering.keys()) this.#returnSteering(id, "The connection was lost, so this may not have reached the agent.");
     this.#showActivity();
     if (state === "refused") this.#access.refused(reason);
   }
 
   #showActivity() {
-    const { ask } = this.#transcript;
-    this.#composer.mode = ask ? "answer" : this.#busy ? "steer" : "send";
-    activity.hidden = !this.#busy || Boolean(ask);
+    const { question } = this.#transcript;
+    this.#composer.follow(this.#busy, question ? openQuestion(question.ask) : "");
+    activity.hidden = !this.#busy || Boolean(question);
     const text = this.#client.running ? this.#transcript.activity || "Working" : "Sending";
     if (activity.textContent !== text) activity.textContent = text;
   }

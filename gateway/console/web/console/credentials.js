@@ -2,6 +2,7 @@
 // each conversation of this tab, and a few spares so that a new conversation needs no token after a reload.
 
 import { refusal, request } from "../client.js";
+import { stored } from "./storage.js";
 
 /** @import { Hello } from "../client.js" */
 
@@ -13,33 +14,9 @@ const SPARES = 4;
 const MINT_TIMEOUT_MS = 15_000;
 const REMEMBERED_SPENT = 100;
 
-/**
- * A value in storage. If the browser blocks storage it reads as `empty`, and a reload asks for the token again.
- * @template T
- * @param {"sessionStorage" | "localStorage"} area @param {string} key @param {T} empty
- */
-const stored = (area, key, empty) => ({
-  /** @returns {T} */
-  read() {
-    try {
-      return JSON.parse(window[area].getItem(key) ?? "null") ?? empty;
-    } catch {
-      return empty;
-    }
-  },
-  /** @param {T} value */
-  write(value) {
-    try {
-      window[area].setItem(key, JSON.stringify(value));
-    } catch {
-      // blocked
-    }
-  },
-});
-
-const tickets = stored("sessionStorage", "ttygate.tickets", /** @type {Ticket[][]} */ ([[], []]));
+const tickets = stored("sessionStorage", "tickets", /** @type {Ticket[][]} */ ([[], []]));
 // A duplicated tab gets a copy of the spares, so the tabs share the ids of those that are spent.
-const spent = stored("localStorage", "ttygate.spent", /** @type {string[]} */ ([]));
+const spent = stored("localStorage", "spent", /** @type {string[]} */ ([]));
 
 class Refused extends Error {
   /** @param {number} status @param {string} message */
@@ -113,7 +90,7 @@ export class Credentials {
       return ticket.ticket;
     } catch (error) {
       // The socket's own refusal then reports a withdrawn token or a bad conversation id.
-      if (error instanceof Refused && error.status < 500 && error.status !== 404) return token;
+      if (error instanceof Refused && error.status < 500 && error.status !== 404) return error.status === 401 ? "none" : token;
       throw error;
     }
   }
@@ -170,7 +147,7 @@ const expired = ({ expires_at }) => Date.parse(expires_at) < Date.now();
  */
 async function mint(token, conversation_id) {
   const body = JSON.stringify({ conversation_id, subject: "console", ttl: TICKET_TTL });
-  const response = await request(new URL("/v1/tickets", location.href), token, { method: "POST", body, signal: AbortSignal.timeout(MINT_TIMEOUT_MS) });
+  const response = await request(new URL("v1/tickets", location.href), token, { method: "POST", body, signal: AbortSignal.timeout(MINT_TIMEOUT_MS) });
   if (!response.ok) throw new Refused(response.status, await refusal(response));
   return response.json();
 }

@@ -21,29 +21,9 @@ export function el(tag, properties = {}, ...children) {
 export const button = (label, onclick, className = "") => el("button", { type: "button", className, onclick }, label);
 
 /**
- * Gathers any number of nodes, which as separate arguments could overflow the stack.
- * @param {Iterable<Node | string>} nodes
- */
-export function fragment(nodes) {
-  const all = new DocumentFragment();
-  for (const node of nodes) all.append(node);
-  return all;
-}
-
-/**
  * Finds an element of index.html.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {string} id
  */
 export const find = (tag, id) => /** @type {HTMLElementTagNameMap[Tag]} */ (document.querySelector(`${tag}#${id}`));
-
-/**
- * Has a screen reader say something. The transcript is not a live region, as every token would interrupt.
- * @param {string} text
- */
-export function announce(text) {
-  const announcer = find("div", "announcer");
-  if (announcer.childElementCount >= 5) announcer.firstElementChild?.remove();
-  announcer.append(el("p", {}, text.slice(0, 2000)));
-}

@@ -1,4 +1,4 @@
-// Numbers as people read them.
+// Numbers and times as people read them.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
@@ -20,6 +20,15 @@ export function size(bytes) {
   if (bytes < 1024) return `${bytes} B`;
   return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KiB` : `${+(bytes / 2 ** 20).toFixed(1)} MiB`;
 }
+
+const day = /** @type {const} */ ({ month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+const [thisYear, otherYear] = [day, /** @type {const} */ ({ ...day, year: "numeric" })].map((options) => new Intl.DateTimeFormat(undefined, options));
+
+/**
+ * It always names the day, as a page may stay open past midnight.
+ * @param {Date} date
+ */
+export const moment = (date) => (date.getFullYear() === new Date().getFullYear() ? thisYear : otherYear).format(date);
 
 /**
  * Joins the facts that are known.

@@ -89,8 +89,11 @@ find("button", "new").onclick = openNew;
 find("button", "sign-out").onclick = () => {
   conversation?.close();
   credentials.signOut();
-  location.replace(location.pathname);
+  setTimeout(() => {
+    composer.clear(); // after closing has put back what was unsent
+    location.replace(location.pathname);
+  });
 };
-addEventListener("beforeunload", (event) => conversation?.sending && event.preventDefault());
+addEventListener("beforeunload", (event) => (conversation?.sending || composer.hasAttachments) && event.preventDefault());
 addEventListener("popstate", start); // also fires when a link is pasted into this tab
 start();

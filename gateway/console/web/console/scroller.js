@@ -16,8 +16,19 @@ function follow(wanted) {
   following = wanted || hiddenBelow() <= 0;
   lastTop = scroller.scrollTop;
   latest.hidden = following;
+  if (following) markNews(false);
   scroller.style.overflowAnchor = following ? "none" : ""; // the browser's corrections would look like the reader's scrolling
 }
+
+/** @param {boolean} news */
+function markNews(news) {
+  if (latest.classList.contains("primary") === news) return;
+  latest.classList.toggle("primary", news);
+  latest.textContent = news ? "New message" : "Jump to latest";
+}
+
+/** Tells a reader who has scrolled up that there is something new below. */
+export const pointToNews = () => markNews(!following);
 
 export function scrollToLatest() {
   scroller.scrollTop = scroller.scrollHeight;

@@ -6,6 +6,11 @@ import { duration } from "./format.js";
 /** @import { ToolResult } from "../client.js" */
 
 const PREVIEW_CHARS = 160;
+const MAIN_ARGUMENTS = ["command", "pattern", "query", "url", "file_path", "path"];
+const FIRST_STRING = /^\{\s*"\w+":\s*("(?:[^"\\]|\\.){0,500}")/;
+// ECMA-48: a control sequence, a string such as a title or a link, any other escape, and the bell.
+// eslint-disable-next-line no-control-regex -- control characters are its subject
+const TERMINAL_CODE = /\x1b(?:\[[0-?]*[ -/]*[@-~]?|\][^\x07\x1b\n]*|[ -/]*[0-~])?|\x07/g;
 
 export class Tool {
   node;
@@ -41,24 +46,33 @@ export class Tool {
   // Most calls are never unfolded, so their text is laid out only on demand.
   #fill() {
     if (!this.node.open) return;
-    const sections = [["Arguments", this.#arguments], ["Output", this.#output]].filter(([, text]) => text);
+    const sections = [["Arguments", this.#arguments], ["Output", readable(this.#output)]].filter(([, text]) => text);
     this.#body.replaceChildren(...sections.flatMap(([title, text]) => [el("p", {}, title), el("pre", { tabIndex: 0 }, text)]));
   }
 }
 
-/**
- * The preview is the first string argument, which is usually the command, path or query.
- * @param {string} json Not always whole: the agent cuts long arguments short.
- */
+/** @param {string} json Not always whole: the agent cuts long arguments short. */
 function describe(json) {
+  const value = parse(json) ?? json;
+  if (typeof value !== "object") return { preview: String(parse(FIRST_STRING.exec(value)?.[1] ?? "") ?? value), pretty: String(value) };
+  const names = [...MAIN_ARGUMENTS, ...Object.keys(value).filter((name) => name !== "workdir")]; // which the agent adds
+  const preview = names.map((name) => value[name]).find((argument) => typeof argument === "string");
+  // Strings are shown unescaped, so that a script or a file's content can be read.
+  const lines = Object.entries(value).map(([name, v]) => `${name}: ${typeof v === "string" ? v : JSON.stringify(v, null, 2)}`);
+  return { preview: preview ?? "", pretty: lines.join("\n") };
+}
+
+/** @param {string} json */
+function parse(json) {
   try {
-    const value = JSON.parse(json);
-    if (typeof value === "string") return { preview: value, pretty: value };
-    const preview = Object.values(value).find((argument) => typeof argument === "string");
-    // Strings are shown unescaped, so that a script or a file's content can be read.
-    const lines = Object.entries(value).map(([name, v]) => `${name}: ${typeof v === "string" ? v : JSON.stringify(v, null, 2)}`);
-    return { preview: preview ?? "", pretty: lines.join("\n") };
+    return JSON.parse(json);
   } catch {
-    return { preview: json, pretty: json };
+    return undefined;
   }
 }
+
+/**
+ * Drops a terminal's colours and other codes, and keeps the last state of a line that was redrawn, such as a progress bar.
+ * @param {string} output
+ */
+const readable = (output) => output.replace(TERMINAL_CODE, "").split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");

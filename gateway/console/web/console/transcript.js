@@ -1,18 +1,25 @@
 // Turns one conversation's frames into what the reader sees.
 
-import { announce, button, el, find } from "./dom.js";
-import { cost, count, facts, size } from "./format.js";
+import { preview } from "./attachments.js";
+import { el, find } from "./dom.js";
+import { card, failure, failureText, partEntries, tokensOf, turnDetails, userBubble } from "./entries.js";
+import { cost, count, facts } from "./format.js";
+import { announce } from "./news.js";
 import { Prose } from "./prose.js";
-import { questionCard } from "./question.js";
+import { openQuestion, QuestionCard } from "./question.js";
+import { Retries } from "./retry.js";
+import { Rounds } from "./rounds.js";
 import { Tool } from "./tool.js";
 
-/** @import { Answer, Ask, Frame, Part, Result, Steered, TurnStart } from "../client.js" */
+/** @import { Answer, Ask, Frame, Message, Result, Steered, TurnStart } from "../client.js" */
+/** @import { Draft } from "./composer.js" */
+/** @import { Sent } from "./retry.js" */
 
 /**
  * @typedef {object} Actions What the transcript's buttons do.
- * @property {(ask: Ask, answer: Answer) => void} answer
+ * @property {(answer?: Answer) => void} choose
  * @property {(id: string, name: string) => void} download
- * @property {(text: string) => void} reply
+ * @property {(message: Sent) => void} retry
  */
 
 // Entries are grouped in sheets, so that the browser can skip those that are out of sight.
@@ -20,38 +27,41 @@ const SHEET_ENTRIES = 50;
 const MAX_SHEETS = 100; // a page may stay open for weeks
 
 /** @type {Record<string, string>} */
-const FAILURES = {
-  rejected: "Not run",
-  error_agent: "The agent failed",
-  error_provider: "The model's provider failed",
-  error_max_steps: "The agent reached its step limit",
+const STEERING = {
+  applied: "Steered",
+  unread: "Not read: the turn ended first",
+  discarded: "Not delivered: the turn was stopped",
+  uncertain: "May not have been delivered",
 };
-/** @type {Record<string, string>} */
-const STEERING = { applied: "Steered", discarded: "Not delivered: the turn was stopped", uncertain: "May not have been delivered" };
 
 export class Transcript {
-  /** @type {Ask | undefined} The question that waits for an answer. */ ask;
   /** What the agent last said it is doing. */ activity = "";
 
   #list = find("div", "transcript");
   #actions;
+  #retries;
   #total = { tokens: 0, usd: 0 };
-  /** @type {HTMLElement | undefined} Replies that the last turn offered. */ #suggestions;
-  /** @type {Map<string, HTMLElement>} This page's own messages, until the gateway confirms them. */ #unconfirmed = new Map();
+  /** @type {Map<string, {node: HTMLElement, draft: Draft}>} This page's own messages, until the gateway confirms them. */ #unconfirmed = new Map();
+  /** @type {Map<string, HTMLElement>} Steering since the last input, which may yet turn out to be unread. */ #applied = new Map();
 
   // The running turn.
-  #scheduled = false;
-  #narration = ""; // the last round that went on to call tools
-  /** @type {Prose | undefined} */ #prose;
+  /** @type {{id: string, scheduled: boolean, message: Sent} | undefined} */ #turn;
+  #rounds = new Rounds((node) => this.#add(node));
   /** @type {Prose | undefined} */ #thought;
-  /** @type {HTMLElement | undefined} */ #card;
+  /** @type {QuestionCard | undefined} */ #card;
   /** @type {Map<string, Tool>} Calls that are still open. */ #tools = new Map();
 
   /** @param {Actions} actions */
   constructor(actions) {
     this.#actions = actions;
+    this.#retries = new Retries(actions.retry);
     this.#list.replaceChildren();
     find("p", "total").textContent = "";
+  }
+
+  /** The card whose question waits for an answer. */
+  get question() {
+    return this.#card?.ask.status === "pending" ? this.#card : undefined;
   }
 
   /**
@@ -68,12 +78,11 @@ export class Transcript {
       case "thought":
         return this.#thinking().append(frame.text);
       case "delta":
-        return this.#speech().append(frame.text);
+        return this.#speech().current.append(frame.text);
       case "replace":
-        return this.#speech().set(frame.text);
+        return this.#speech().current.set(frame.text);
       case "assistant":
-        this.#speech().set((this.#narration = frame.content));
-        return this.#endRound();
+        return this.#speech().confirm(frame.content);
       case "tool_call":
       case "tool_progress":
       case "tool_result":
@@ -89,16 +98,18 @@ export class Transcript {
       case "warning":
         return this.#add(el("p", "notice warning", frame.text));
       case "ask":
+        if (this.question && openQuestion(this.question.ask) === openQuestion(frame.ask)) return; // its ticks stay
         this.#showQuestion(frame.ask);
-        return this.ask && say(`Question: ${this.ask.questions[this.ask.activeQuestionIndex]?.question}`);
+        return this.question && say(`Question: ${frame.ask.questions[frame.ask.activeQuestionIndex]?.question}`);
       case "steered":
         return this.#showSteering(frame);
       case "message":
-        this.#add(el("section", "message", el("p", "label", "Message"), new Prose().set(frame.text).node));
+        this.#showMessage(frame);
         return say(`Message: ${frame.text}`);
       case "result":
-        this.#showResult(frame, !running);
-        return say(frame.status === "ok" ? frame.reply || "Done." : failure(frame));
+        if (frame.command) this.#showCommand(frame.command, frame);
+        else this.#showResult(frame, !running);
+        return say(frame.status === "ok" ? frame.reply || "Done." : failureText(frame.status, frame.reply));
       case "gap":
         this.#endTurn();
         return this.#add(el("p", "note gap", "Some of this conversation is no longer available here."));
@@ -110,14 +121,19 @@ export class Transcript {
     return this.#unconfirmed.size > 0;
   }
 
+  /** @param {string} id Of an own message. */
+  awaits(id) {
+    return this.#unconfirmed.has(id);
+  }
+
   /**
    * Shows this page's own message at once, before the gateway confirms it.
-   * @param {string} id @param {string} text @param {Node[]} [attachments]
+   * @param {string} id @param {Draft} draft
    */
-  addOwn(id, text, attachments = []) {
-    const bubble = this.#add(userBubble(text, attachments));
-    bubble.classList.add("unconfirmed");
-    this.#unconfirmed.set(id, bubble);
+  addOwn(id, draft) {
+    const node = this.#add(userBubble({ text: draft.text, attachments: draft.attachments.map(preview) }));
+    node.classList.add("unconfirmed");
+    this.#unconfirmed.set(id, { node, draft });
   }
 
   /**
@@ -125,17 +141,17 @@ export class Transcript {
    * @param {string} id
    */
   withdraw(id) {
-    const bubble = this.#confirm(id);
-    bubble?.remove();
-    return Boolean(bubble);
+    const own = this.#confirm(id);
+    own?.node.remove();
+    return Boolean(own);
   }
 
   /** @param {string} id */
   #confirm(id) {
-    const bubble = this.#unconfirmed.get(id);
+    const own = this.#unconfirmed.get(id);
     this.#unconfirmed.delete(id);
-    bubble?.classList.remove("unconfirmed");
-    return bubble;
+    own?.node.classList.remove("unconfirmed");
+    return own;
   }
 
   /** @template {HTMLElement} T @param {T} entry */
@@ -150,19 +166,23 @@ export class Transcript {
   }
 
   /** @param {TurnStart} input */
-  #beginTurn({ id, text, attachments, truncated, source }) {
+  #beginTurn({ id, text, attachments, truncated, source, at }) {
     this.#endTurn();
-    this.#scheduled = source === "schedule";
-    this.#suggestions?.remove();
-    const caption = facts(this.#scheduled && "Scheduled prompt", attachments && count(attachments, "attachment"), truncated && "shortened");
-    this.#add(this.#confirm(id) ?? userBubble(text, [], caption));
+    this.#applied.clear();
+    const own = this.#confirm(id);
+    own?.node.remove();
+    const scheduled = source === "schedule";
+    const message = own?.draft ?? { text, attachments: [], partial: attachments > 0 || truncated };
+    this.#turn = { id, scheduled, message };
+    this.#retries.withdraw(message.text);
+    const caption = own ? "" : facts(scheduled && "Scheduled prompt", attachments && count(attachments, "attachment"), truncated && "shortened");
+    this.#add(userBubble({ text: message.text, attachments: message.attachments.map(preview), caption, at }));
   }
 
   #speech() {
     this.activity = "";
     this.#thought = undefined;
-    if (!this.#prose) this.#add((this.#prose = new Prose()).node).classList.add("reply");
-    return this.#prose;
+    return this.#rounds;
   }
 
   #thinking() {
@@ -172,18 +192,16 @@ export class Transcript {
   }
 
   #endRound() {
-    this.#prose?.paint();
-    this.#prose = this.#thought = undefined;
-    this.activity = "";
+    this.#speech().end();
   }
 
   #endTurn() {
     this.#endRound();
     for (const tool of this.#tools.values()) tool.finish();
     this.#tools.clear();
-    if (this.ask) this.#showQuestion({ ...this.ask, status: "cancelled" });
-    this.#narration = "";
-    this.#scheduled = false;
+    if (this.question) this.#showQuestion({ ...this.question.ask, status: "cancelled" });
+    this.#rounds = new Rounds((node) => this.#add(node));
+    this.#turn = undefined;
   }
 
   /** @param {Extract<Frame, {type: `tool_${string}`}>} frame */
@@ -192,6 +210,7 @@ export class Transcript {
     let tool = this.#tools.get(frame.id);
     if (frame.type === "tool_progress") return tool?.progress(frame.content);
     if (frame.type === "tool_call" || !tool) {
+      if (frame.type === "tool_call" && !frame.synthetic) this.#endRound();
       tool?.finish();
       this.#add((tool = new Tool(frame)).node);
       this.#tools.set(frame.id, tool);
@@ -203,73 +222,60 @@ export class Transcript {
 
   /** @param {Ask} ask */
   #showQuestion(ask) {
-    const card = questionCard(ask, (answer) => this.#actions.answer(ask, answer));
-    const previous = this.#card?.dataset.id === ask.interactionId ? this.#card : undefined;
+    const previous = this.#card?.ask.interactionId === ask.interactionId ? this.#card.node : undefined;
     const hadFocus = previous?.contains(document.activeElement);
-    if (previous) previous.replaceWith(card);
-    else this.#add(card);
-    for (const { name, node } of this.#tools.values()) if (name.endsWith("AskUser")) node.remove(); // the card stands for the call
-    card.dataset.id = ask.interactionId;
-    this.#card = card;
-    this.ask = ask.status === "pending" ? ask : undefined;
-    if (hadFocus) /** @type {HTMLElement} */ (card.querySelector("button, input") ?? find("textarea", "text")).focus();
+    const { node } = (this.#card = new QuestionCard(ask, this.#actions.choose));
+    if (previous) previous.replaceWith(node);
+    else this.#add(node);
+    for (const tool of this.#tools.values()) if (tool.name.endsWith("AskUser")) tool.node.remove(); // the card stands for the call
+    if (hadFocus) /** @type {HTMLElement} */ (node.querySelector(".options :is(button, input)") ?? find("textarea", "text")).focus();
   }
 
   /** @param {Steered} steered */
   #showSteering({ id = "", text, status, reason, turn = "" }) {
-    const own = this.#confirm(id);
+    const own = this.#unconfirmed.get(id);
+    this.#unconfirmed.delete(id);
     if (status === "requeue") return own && this.#unconfirmed.set(turn, own); // that turn's input moves it, or its failure follows it
-    const bubble = userBubble(text, [], STEERING[status] ?? facts("Not delivered", reason));
-    if (own) own.replaceWith(bubble);
+    const retry = status === "applied" || status === "uncertain" ? undefined : this.#retries.offer({ text, attachments: [] });
+    const bubble = userBubble({ text, caption: STEERING[status] ?? facts("Not delivered", reason), retry });
+    const earlier = status === "unread" ? this.#applied.get(id || text) : own?.node;
+    if (earlier) earlier.replaceWith(bubble);
     else this.#add(bubble);
+    if (status === "applied") this.#applied.set(id || text, bubble);
+  }
+
+  /** @param {Message} message */
+  #showMessage(message) {
+    if (message.status) this.#confirm(message.id);
+    this.#add(card(message.status ? "Reply" : "Message", message, partEntries(message.parts, this.#actions.download)));
+  }
+
+  /** @param {string} command @param {Result} result */
+  #showCommand(command, { id, reply, status, at }) {
+    this.withdraw(id);
+    this.#add(card(command, { text: reply, status, at })).classList.add("command");
   }
 
   /** @param {Result} result @param {boolean} endsTurn False for a turn that never began, in the middle of another. */
   #showResult(result, endsTurn) {
-    this.#confirm(result.id);
-    if (result.status !== "ok") this.#add(el("p", result.status === "aborted" ? "note stopped" : "notice failure", failure(result)));
-    else if (this.#scheduled) this.#prose?.node.remove(); // its reply follows as a message
-    else this.#speech().set(withoutRepeat(result.reply, this.#narration));
+    const { id, status, reply } = result;
+    const turn = this.#turn?.id === id ? this.#turn : undefined;
+    const message = this.#confirm(id)?.draft ?? (turn?.scheduled ? undefined : turn?.message);
+    if (status !== "ok") this.#add(failure(status, reply));
+    else if (turn?.scheduled) this.#rounds.finish(reply).remove(); // its reply follows as a message
+    else if (endsTurn) this.#speech().finish(reply);
+    else this.#add(card("Reply", { text: reply }));
     if (endsTurn) this.#endTurn();
-    for (const part of result.parts ?? []) this.#showPart(part);
-    this.#showUsage(result);
-  }
-
-  /** @param {Part} part */
-  #showPart({ type, name = "file", sizeBytes = 0, reference, options = [], message = "" }) {
-    if (type === "attachment" && reference) {
-      const label = el("span", {}, el("strong", {}, name), el("small", {}, facts("Download", size(sizeBytes))));
-      this.#add(button(label, () => this.#actions.download(reference.id, name), "option file"));
-    } else if (type === "reply_options") {
-      this.#suggestions = this.#add(el("div", "suggestions", ...options.map((text) => button(text, () => this.#actions.reply(text)))));
-    } else if (type === "failure") {
-      this.#add(el("p", "notice warning", message));
-    }
+    for (const entry of partEntries(result.parts, this.#actions.download)) this.#add(entry);
+    this.#add(turnDetails(result, status !== "ok" && message ? this.#retries.offer(message) : undefined));
+    this.#addToTotal(result);
   }
 
   /** @param {Result} result */
-  #showUsage({ model, steps, usage: { tokens, costUsd = 0 } = {} }) {
-    const read = tokens ? tokens.input + tokens.cacheRead + tokens.cacheCreation : 0;
-    const flow = tokens && `${count(read, "token")} in, ${count(tokens.output, "token")} out`;
-    const line = facts(model, steps > 1 && count(steps, "step"), flow, costUsd && cost(costUsd));
-    this.#add(el("p", "usage", line));
-    const total = this.#total;
-    total.tokens += read + (tokens?.output ?? 0);
-    total.usd += costUsd;
+  #addToTotal(result) {
+    const [total, { read, written }] = [this.#total, tokensOf(result)];
+    total.tokens += read + written;
+    total.usd += result.usage?.costUsd ?? 0;
     find("p", "total").textContent = facts(total.tokens && count(total.tokens, "token"), total.usd && cost(total.usd));
   }
 }
-
-/** @param {string} text @param {Node[]} attachments @param {string} [caption] */
-function userBubble(text, attachments, caption = "") {
-  return el("section", { className: "user", ariaLabel: "User" }, ...attachments, el("p", "text", text), el("p", "hint", caption));
-}
-
-/** @param {Result} result */
-const failure = ({ status, reply }) => (status === "aborted" ? facts("Stopped", reply) : `${FAILURES[status] ?? status}: ${reply}`);
-
-/**
- * A reply begins with the round before it when that round only published a file or suggested replies.
- * @param {string} reply @param {string} narration
- */
-const withoutRepeat = (reply, narration) => (narration && `${reply}\n\n`.startsWith(`${narration}\n\n`) ? reply.slice(narration.length) : reply);
