@@ -132,7 +132,7 @@ func TestCommandsGoAheadDuringATurn(t *testing.T) {
 	t.Parallel()
 	s, p := staged(t, nil)
 	turn := s.begin(p, "go")
-	s.send(delta("before "), asking(0, nil))
+	s.send(delta("before "), asking(0))
 	p.sees("#send", "Answer").enter(" /Status ")
 	command := s.expect("input")
 	equal(t, "text", command.Text, "/status")

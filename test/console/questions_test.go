@@ -11,19 +11,19 @@ import (
 )
 
 // asking is the frame of two questions with the same options.
-func asking(active int, fields object) object {
+func asking(active int) object {
 	var questions []object
 	for _, id := range []string{"first", "second"} {
 		questions = append(questions, object{"id": id, "question": "The " + id + "?", "options": []object{{"id": "y", "label": "Yes"}, {"id": "n", "label": "No"}}})
 	}
-	return object{"type": "ask", "ask": with(object{"interactionId": "ask", "status": "pending", "activeQuestionIndex": active, "questions": questions}, fields)}
+	return object{"type": "ask", "ask": object{"interactionId": "ask", "status": "pending", "activeQuestionIndex": active, "questions": questions}}
 }
 
 func TestDoubleClickAnswersOneQuestion(t *testing.T) {
 	t.Parallel()
 	s, p := staged(t, nil)
 	s.begin(p, "go")
-	s.send(asking(0, nil))
+	s.send(asking(0))
 	// The second click comes once before the next question, and once as it appears.
 	p.reads().eval(`{click() {
 		const click = () => document.querySelector(".option").click();
@@ -32,7 +32,7 @@ func TestDoubleClickAnswersOneQuestion(t *testing.T) {
 		click();
 	}}.click()`)
 	equal(t, "question", s.expect("answer").Get("answers.0.questionId"), "first")
-	s.send(asking(1, nil))
+	s.send(asking(1))
 	p.sees("legend", "The second?").reads().do(chromedp.Focus(chromedp.CSS(".option")))
 	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "Enter", Text: "\r", AutoRepeat: new(true)}))
 
@@ -45,13 +45,13 @@ func TestTextThatAQuestionOvertakesIsNoAnswer(t *testing.T) {
 	s, p := staged(t, nil)
 	s.begin(p, "go")
 	p.write("use the ")
-	s.send(asking(0, nil))
+	s.send(asking(0))
 	equal(t, "button", p.sees("legend", "The first?").texts("#send"), "Steer")
 	p.enter("other disk")
 	equal(t, "steering", s.expect("steer").Text, "use the other disk")
 
 	p.sees("#send", "Answer").write("for the first")
-	s.send(asking(1, nil)) // someone else was faster
+	s.send(asking(1)) // someone else was faster
 	equal(t, "button", p.sees("legend", "The second?").texts("#send"), "Steer")
 	p.eval(`document.querySelector("#text").select()`)
 	p.enter("for the second")
