@@ -27,7 +27,7 @@ const ORACLE_QUIRKS = [
   /[*_~]\]\(/, // it takes the end of a link's text for a blank
   /[-*.)] +(?:```|~~~)[^]*\n *\n/, // it makes a list loose for blank lines in code that was never closed
   /(?:[-*.)]) *\n[ >]*\n[ >]*\n/, // it ends a list at two blank lines after an empty item
-  /^(?=.{0,3}[-*.)] ).{4} .*\n {4}[^ a-z]/m, // it lets code interrupt the paragraph of a deeply indented item
+  /[-*.)>] .*\n(?:.+\n)*[ >]* {4}[-*#>\d`~]/, // it lets indented code interrupt a paragraph in a quote or an item
 ];
 
 /** @param {number} seed @param {number} count */
