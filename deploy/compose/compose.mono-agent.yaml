@@ -29,11 +29,8 @@ services:
       - tools:/opt/ttygate:ro
     pre_stop: !override
       - command: [/opt/ttygate/ttygate, health, idle]
-    # A gateway that crashes comes back in a new network namespace, and the old one loses its interface.
-    # The agent then exits, and its restart joins the new one.
     healthcheck:
-      test: grep -q eth0 /proc/net/dev || kill 1
-      interval: 5s
+      test: [CMD, /opt/ttygate/ttygate, health, agent]
 
 volumes:
   agent:

@@ -17,7 +17,7 @@ services:
   tokens:
     <<: *confined
     image: busybox:1.37
-    network_mode: none
+    networks: [default] # only so that Compose creates it
     cap_add: [DAC_OVERRIDE] # Podman may already have given the new volumes to the gateway's user
     logging:
       driver: none # the link reaches the terminal, and no log
@@ -35,14 +35,28 @@ services:
         done
         echo "$${CONSOLE%%,*}/#token=$$(head -n 1 /run/token/value)"
 
+  # Holds the network that the gateway and the agent share, so that either can be restarted or replaced alone.
+  network:
+    <<: *confined
+    image: busybox:1.37
+    command: [tail, -f, /dev/null]
+    user: "65534"
+    stop_signal: SIGKILL
+    restart: unless-stopped
+    hostname: gateway
+    # Not `networks`: on Podman 4, Compose would replace this container at each `up`, and fail while others use it.
+    network_mode: ${COMPOSE_PROJECT_NAME}_default
+    depends_on: [tokens]
+    ports:
+      - ${TTYGATE_PUBLISH:-127.0.0.1:8090}:8090
+
   gateway:
     <<: *ttygate
     build: ../..
+    network_mode: service:network
     depends_on:
       tokens:
         condition: service_completed_successfully
-    ports:
-      - ${TTYGATE_PUBLISH:-127.0.0.1:8090}:8090
     env_file:
       - path: gateway.env # any other TTY_ setting
         required: false
@@ -57,15 +71,21 @@ services:
       - notify-token:/run/notify-token:ro
     stop_grace_period: 30s # longer than TTY_DRAIN_TIMEOUT
 
-  # The agent listens on the gateway's loopback, so nothing else can reach it, and it can restart with no socket dropped.
+  # The agent listens on that network's loopback, so nothing but the gateway can reach it.
   agent:
     <<: *ttygate
     command: [demo, agent]
-    network_mode: service:gateway
+    network_mode: service:network
+    depends_on:
+      gateway:
+        condition: service_started
+    healthcheck:
+      test: [CMD, ttygate, health, agent]
     # Compose stops the agent before the gateway, so the agent has to wait for running turns.
     pre_stop:
       - command: [ttygate, health, idle]
     environment:
+      TTY_AGENT_URL: http://127.0.0.1:7420/gui
       TTY_NOTIFY_TOKEN_FILE: /run/notify-token/value
     volumes:
       - notify-token:/run/notify-token:ro

@@ -18,6 +18,14 @@ spec:
         - name: demo
           image: ttygate
           args: [demo, agent]
+          env:
+            - {name: TTY_AGENT_URL, value: "http://127.0.0.1:7420/gui"}
+          # Restarts an agent that has not answered for two minutes. The sidecar brings this program.
+          livenessProbe:
+            exec: {command: [/opt/ttygate/ttygate, health, agent]}
+            timeoutSeconds: 10
+            failureThreshold: 12
+            terminationGracePeriodSeconds: 10 # a frozen agent's turns will not finish
           resources:
             requests: {cpu: 10m, memory: 32Mi}
           securityContext:

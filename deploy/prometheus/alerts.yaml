@@ -17,6 +17,16 @@ groups:
         annotations:
           summary: The gateway is running, but its agent does not answer.
 
+      - alert: TtygateAgentFlapping
+        # Each return resets TtygateAgentDown.
+        expr: |
+          avg_over_time(ttygate_agent_up{job="ttygate"}[15m]) < 0.8
+            and changes(ttygate_agent_up{job="ttygate"}[15m]) > 2
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The agent keeps going down and coming back.
+
       - alert: TtygateNotReady
         expr: ttygate_ready{job="ttygate"} == 0 and ttygate_agent_up{job="ttygate"} == 1
         for: 10m
@@ -35,6 +45,12 @@ groups:
         annotations:
           summary: Over a fifth of turns end as {{ $labels.status }}.
 
+      - alert: TtygateModelSilent
+        expr: ttygate_model_silence_seconds{job="ttygate"} > 240
+        labels: {severity: warning}
+        annotations:
+          summary: A turn has waited over four minutes for the model.
+
       - alert: TtygateTurnStuck
         expr: ttygate_oldest_running_turn_age_seconds{job="ttygate"} > 2 * 3600
         labels: {severity: warning}
@@ -42,12 +58,34 @@ groups:
           summary: A turn has been running for over two hours.
 
       - alert: TtygateAtLimit
-        # "waiting" is one conversation's queue, which says nothing of the gateway's capacity.
-        expr: increase(ttygate_refusals_total{job="ttygate",limit!="waiting"}[5m]) > 0
+        # "waiting" is one conversation's queue and "spend" one subject's cap, which say nothing of the gateway's capacity.
+        expr: increase(ttygate_refusals_total{job="ttygate",limit!~"waiting|spend"}[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The gateway keeps refusing work at its limit on {{ $labels.limit }}.
+
+      - alert: TtygateOverShare
+        expr: increase(ttygate_share_refusals_total{job="ttygate"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One user keeps asking for over a quarter of the limit on {{ $labels.limit }}.
+
+      - alert: TtygateSpendCapped
+        expr: increase(ttygate_refusals_total{job="ttygate",limit="spend"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A user's turns are rejected at their monthly cap.
+
+      - alert: TtygateSpendSurge
+        expr: |
+          increase(ttygate_cost_usd_total{job="ttygate"}[1h]) > 10
+            unless increase(ttygate_cost_usd_total{job="ttygate"}[1h]) < 10 * increase(ttygate_cost_usd_total{job="ttygate"}[7d] offset 1h) / (7 * 24)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The last hour cost over $10, and ten times the week's average.
 
       - alert: TtygateAuthFailures
         # Scanners send no credential all day.
@@ -82,17 +120,46 @@ groups:
           summary: A certificate could not be loaded, obtained or renewed.
 
       - alert: TtygateStoreFailing
-        expr: increase(ttygate_store_errors_total{job="ttygate"}[10m]) > 0
+        expr: |
+          increase(ttygate_store_errors_total{job="ttygate"}[10m]) > 0
+            or increase(ttygate_frames_lost_total{job="ttygate"}[10m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: Writes to the store fail, so messages and schedules are refused.
+          summary: The store is failing, so history has gaps and messages may be refused.
 
       - alert: TtygateStoreNearlyFull
         expr: ttygate_store_bytes{job="ttygate"} > 0.8 * 256 * 2^20
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The store is over 80% of its 256 MiB.
+          summary: Held messages and schedules fill over 80% of their 256 MiB.
+
+      - alert: TtygateHistoryOverLimit
+        # History at its limit is normal.
+        expr: ttygate_history_bytes{job="ttygate"} > 1.2 * (ttygate_history_limit_bytes{job="ttygate"} > 0)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: History is over its limit, and is not being trimmed.
+
+      - alert: TtygateFallbackFailing
+        expr: |
+          increase(ttygate_fallback_posts_total{job="ttygate",outcome="failed"}[1h]) > 1.5
+            unless ignoring (outcome) increase(ttygate_fallback_posts_total{job="ttygate",outcome="taken"}[1h]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: TTY_FALLBACK_URL takes no messages.
+
+      - alert: TtygateEventsFailing
+        expr: |
+          ttygate_events_backlog{job="ttygate"} > 0
+            unless ignoring (outcome) increase(ttygate_event_posts_total{job="ttygate",outcome="taken"}[5m]) > 0
+            or increase(ttygate_event_posts_total{job="ttygate",outcome="expired"}[1h]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: TTY_EVENTS_URL is not taking events.
 
       - alert: TtygateMessagesExpired
         expr: increase(ttygate_messages_total{job="ttygate",outcome="expired"}[1h]) > 0

@@ -3,6 +3,7 @@ package deploy
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,8 @@ import (
 )
 
 const gatewayContainer, agentContainer = "ttygate-gateway-1", "ttygate-agent-1"
+
+const composePort = "18090" // the pods have 8090
 
 // composeCopy runs docker-compose on a copy of the named files, out of reach of a developer's own .env files.
 func composeCopy(t *testing.T, files ...string) tool {
@@ -26,14 +29,18 @@ func composeCopy(t *testing.T, files ...string) tool {
 type stack struct {
 	t               *testing.T
 	podman, compose tool
+	dir             string // of the Compose files
 }
 
 func newStack(t *testing.T, podman tool, overlays ...string) stack {
-	socketFile := t.TempDir() + "/sock"
+	dir, err := os.MkdirTemp("", "podman") // a test's own folder is too long for a socket's path
+	check(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	socketFile := dir + "/sock"
 	podman.serve(t, "system", "service", "--time=0", "unix://"+socketFile)
 	harness.Eventually(t, "podman's socket", func() bool { _, err := os.Stat(socketFile); return err == nil })
 	compose := composeCopy(t, append([]string{"compose.yaml"}, overlays...)...)
-	compose.env = []string{"DOCKER_HOST=unix://" + socketFile}
+	compose.env = []string{"DOCKER_HOST=unix://" + socketFile, "TTYGATE_PUBLISH=127.0.0.1:" + composePort}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(compose.try("logs", "gateway", "agent"))
@@ -41,7 +48,7 @@ func newStack(t *testing.T, podman tool, overlays ...string) stack {
 		compose.run(t, "rm", "--force", "agent") // if it has stopped, Podman's refusal of its hook would fail `down`
 		compose.run(t, "down", "--volumes", "--timeout=0")
 	})
-	return stack{t, podman, compose}
+	return stack{t, podman, compose, filepath.Dir(compose.args[len(compose.args)-1])}
 }
 
 func (s stack) up() {
@@ -61,13 +68,13 @@ func (s stack) frontDoor() harness.Target {
 	_, token, _ := strings.Cut(s.compose.run(s.t, "run", "--rm", "tokens"), "https://localhost:8090/#token=")
 	ca := s.t.TempDir() + "/ca.pem"
 	s.compose.run(s.t, "cp", "gateway:/data/ttygate/ca.pem", ca)
-	return frontDoor(read(s.t, ca), token)
+	return frontDoor(composePort, read(s.t, ca), token)
 }
 
 // midTurn runs a Compose command during a turn, which has to finish.
 func (s stack) midTurn(socket *harness.Socket, command ...string) {
 	s.t.Helper()
-	socket.Send(harness.Input("slow 3s"))
+	socket.Send(harness.Input("slow 2s"))
 	socket.Expect("step")
 	s.compose.run(s.t, command...)
 	if result := socket.Until("result").Last(); result.Status != "ok" {
@@ -78,7 +85,9 @@ func (s stack) midTurn(socket *harness.Socket, command ...string) {
 func testCompose(t *testing.T, podman tool) {
 	s := newStack(t, podman)
 	s.up()
-	podman.run(t, "healthcheck", "run", gatewayContainer)
+	podman.run(t, "healthcheck", "run", gatewayContainer) // Podman runs no timed ones without systemd
+	podman.run(t, "healthcheck", "run", agentContainer)
+	podman.run(t, "run", "--rm", "--network=ttygate_default", "busybox:1.37", "wget", "-qO/dev/null", "http://"+scrapeTarget+"/metrics")
 	target := s.frontDoor()
 	socket := harness.Open(t, target)
 	wantEcho(t, socket, "hello")
@@ -106,15 +115,17 @@ func testAgentOverlay(t *testing.T, podman tool) {
 	s.up()
 	podman.run(t, "healthcheck", "run", agentContainer)
 	target := s.frontDoor()
-	wantReminder(t, harness.Open(t, target))
+	socket := harness.Open(t, target)
+	wantReminder(t, socket)
 
-	// Podman runs no timed health checks without systemd, so the test does. The one that ends the agent may fail.
-	podman.run(t, "stop", gatewayContainer)
-	podman.run(t, "start", gatewayContainer)
-	_, _ = podman.try("healthcheck", "run", agentContainer)
+	write(t, s.dir, "gateway.env", "TTY_NAME=Changed\n")
+	s.midTurn(socket, "up", "--detach", "--no-build")
 	s.waitReady()
-
-	s.midTurn(harness.Open(t, target), "stop")
+	socket = harness.Open(t, target)
+	if name := socket.Hello.Get("name"); name != "Changed" {
+		t.Errorf("after a change to gateway.env, the name is %v", name)
+	}
+	s.midTurn(socket, "stop")
 }
 
 func TestOverlaysPublishOnlyTheFrontDoor(t *testing.T) {
@@ -124,10 +135,10 @@ func TestOverlaysPublishOnlyTheFrontDoor(t *testing.T) {
 		overlays []string
 		want     string
 	}{
-		{nil, "gateway 127.0.0.1:8090:8090"},
-		{[]string{monoAgent}, "gateway 127.0.0.1:8090:8090"},
-		{[]string{acme}, "gateway :443:8090"},
-		{[]string{monoAgent, acme, monitoring}, "gateway :443:8090, grafana 127.0.0.1:3000:3000, prometheus 127.0.0.1:9090:9090"},
+		{nil, "network 127.0.0.1:8090:8090"},
+		{[]string{monoAgent}, "network 127.0.0.1:8090:8090"},
+		{[]string{acme}, "network :443:8090"},
+		{[]string{monoAgent, acme, monitoring}, "grafana 127.0.0.1:3000:3000, network :443:8090, prometheus 127.0.0.1:9090:9090"},
 	} {
 		compose := composeCopy(t, append([]string{"compose.yaml"}, test.overlays...)...)
 		compose.env = []string{"TTY_ACME_DOMAINS=agent.example.com", "TTYGATE_PUBLISH="}

@@ -36,12 +36,20 @@ func TestImage(t *testing.T) {
 			t.Errorf("version = %q", got)
 		}
 	})
-	// One at a time: each takes port 8090.
-	t.Run("under compose", func(t *testing.T) { testCompose(t, podman) })
-	t.Run("under the real agent's overlay", func(t *testing.T) { testAgentOverlay(t, podman) })
-	t.Run("in the kustomized pod", func(t *testing.T) { testPod(t, podman, kustomize(t, root+"deploy/kubernetes")) })
-	t.Run("in the chart's pod", func(t *testing.T) { testPod(t, podman, helmTemplate().run(t)) })
-	t.Run("in the chart's pod for a real agent", func(t *testing.T) { testPod(t, podman, helmTemplate().run(t, "--set=agent.image=mono-agent:local")) })
+	// Within each group they run one at a time, as they share a port.
+	t.Run("under compose", func(t *testing.T) {
+		t.Parallel()
+		t.Run("alone", func(t *testing.T) { testCompose(t, podman) })
+		t.Run("with the real agent's overlay", func(t *testing.T) { testAgentOverlay(t, podman) })
+	})
+	t.Run("in a pod", func(t *testing.T) {
+		t.Parallel()
+		t.Run("of kustomize", func(t *testing.T) { testPod(t, podman, kustomize(t, root+"deploy/kubernetes")) })
+		t.Run("of the chart", func(t *testing.T) { testPod(t, podman, helmTemplate().run(t)) })
+		t.Run("of the chart for a real agent", func(t *testing.T) {
+			testPod(t, podman, helmTemplate().run(t, "--set=agent.image=mono-agent:local,agent.identity=Mounted."))
+		})
+	})
 }
 
 // privatePodman returns a podman whose images, containers and networks last as long as the test.
@@ -92,12 +100,12 @@ func buildImages(t *testing.T, podman tool) {
 		"--build-arg=GO_IMAGE=localhost/golang", "--build-arg=VERSION="+imageVersion, root)
 }
 
-// frontDoor is the socket on port 8090, verified against a CA in PEM.
-func frontDoor(ca, token string) harness.Target {
+// frontDoor is the socket on a port, verified against a CA in PEM.
+func frontDoor(port, ca, token string) harness.Target {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(ca))
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
-	return harness.Target{URL: "wss://localhost:8090/tty", Query: "conversation_id=a", Credential: token, Client: client}
+	return harness.Target{URL: "wss://localhost:" + port + "/tty", Query: "conversation_id=a", Credential: token, Client: client}
 }
 
 func wantEcho(t *testing.T, socket *harness.Socket, text string) {

@@ -75,16 +75,57 @@ func TestAPIServerAdmitsTheManifests(t *testing.T) {
 			dryRun.reading(helmTemplate().run(t, strings.Fields(values)...)).run(t)
 		})
 	}
-	t.Run("of an upgrade to a real agent, which keeps the tokens", func(t *testing.T) {
-		upgrade := tool{args: []string{"helm", "upgrade", "--install", "kept", chart}, env: kubectl.env}
-		tokens := kubectl.with("get", "secret", "kept-ttygate", "--output=jsonpath={.data}")
-		upgrade.run(t)
-		before := tokens.run(t)
-		upgrade.run(t, everything, "--set=storage.className=")
-		if after := tokens.run(t); after != before {
+	t.Run("of upgrades from the released chart, which keep the tokens", func(t *testing.T) {
+		upgrade := tool{args: []string{"helm", "upgrade", "--install", "kept"}, env: kubectl.env}
+		get := func(kind, path string) string {
+			return kubectl.run(t, "get", kind, "kept-ttygate", "--output=jsonpath="+path)
+		}
+		upgrade.run(t, "testdata/ttygate-0.1.0.tgz")
+		before := get("secret", "{.data}")
+		upgrade.run(t, chart, "--reuse-values")
+		if got := get("statefulset", "{..containers[0].livenessProbe.failureThreshold}"); got != "12" {
+			t.Errorf("with the old values, the agent is restarted after %q failures", got)
+		}
+		upgrade.run(t, chart, everything, "--set=storage.className=")
+		if after := get("secret", "{.data}"); after != before {
 			t.Errorf("the tokens changed from %s to %s", before, after)
 		}
+		got := get("statefulset", "{..runtimeClassName} {..containers[*].name} {..containers[0].securityContext['readOnlyRootFilesystem','runAsUser']} ") + " " +
+			get("networkpolicy", "{.spec.policyTypes[*]} {..egress..port}")
+		if want := "gvisor agent search true 1000 Ingress Egress 53 443"; got != want {
+			t.Errorf("the cluster has %q, want %q", got, want)
+		}
 	})
+}
+
+func TestChartMergesTheAgentsFilesOverTheShippedOnes(t *testing.T) {
+	harness.Need(t, "helm")
+	t.Parallel()
+	manifests := helmTemplate().run(t, everything)
+	files := configMapsOf(t, manifests)["ops-ttygate-agent"]
+	config := harness.Response{Body: []byte(files["mono-agent.config.json"])}
+	if config.Text("runtime.model") != "openai:gpt-5" || config.Get("runtime.maxTurns") == nil || config.Text("providers.piNative.piSessionsRoot") == "" {
+		t.Errorf("the config is %s", config.Body)
+	}
+	if servers := decode[struct{ MCPServers map[string]any }](t, files["mcp.json"]).MCPServers; len(servers) != 2 || files["IDENTITY.md"] != "You are \"Ops\": brief.\n" {
+		t.Errorf("the files are %q", files)
+	}
+	digest := func(manifests string) string { return matches(t, `agent-files":"(\w+)`, manifests)[0] }
+	if digest(manifests) == digest(helmTemplate().run(t, everything, "--set=agent.identity=Another")) {
+		t.Error("a new identity would not replace the pod")
+	}
+}
+
+func TestHistoryFitsTheVolume(t *testing.T) {
+	harness.Need(t, "helm")
+	t.Parallel()
+	for values, want := range map[string]string{
+		"storage.size=1Gi": "128MiB", "storage.size=2.5Gi": "896MiB", "storage.size=10G": "4384MiB", "storage.size=500Mi": "64MiB", "settings.TTY_MAX_HISTORY=2GiB": "2GiB",
+	} {
+		if got := matches(t, `TTY_MAX_HISTORY\s+value: "(\w+)"`, helmTemplate().run(t, "--set="+values))[0]; got != want {
+			t.Errorf("with %s, TTY_MAX_HISTORY is %s, want %s", values, got, want)
+		}
+	}
 }
 
 func TestChartNamesBadValues(t *testing.T) {
@@ -92,6 +133,7 @@ func TestChartNamesBadValues(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string]string{
 		"podMonitr.enabled=true": "podMonitr",
+		"agent.identity=Ops":     "need agent.image",
 		"tls.mode=off":           "certManager",
 		"tls.mode=secret":        "needs tls.secretName",
 		"tls.mode=certManager":   "needs tls.issuerRef.name",

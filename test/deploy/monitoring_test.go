@@ -16,6 +16,7 @@ const (
 	alertsFile    = root + "deploy/prometheus/alerts.yaml"
 	dashboardFile = root + "deploy/grafana/ttygate.json"
 	manualFile    = root + "docs/operations.md"
+	scrapeTarget  = "ttygate-network-1:8091"
 )
 
 type panel struct {
@@ -50,7 +51,7 @@ func TestMetricsAreCleanAndDocumented(t *testing.T) {
 	t.Parallel()
 	page, manual := metricsPage(t, harness.Start(t, harness.Config{Unready: true})), read(t, manualFile)
 	for _, name := range matches(t, `# TYPE (ttygate_\w+)`, page) {
-		if !strings.Contains(manual, "| `"+name) {
+		if !regexp.MustCompile("(?m)^\\|.*`" + name + "[`{]").MatchString(manual) {
 			t.Errorf("%s lacks %s", manualFile, name)
 		}
 	}
@@ -102,7 +103,7 @@ func TestDashboardOnARealPrometheus(t *testing.T) {
 	agent := harness.StartAgent(t, demo.Options{})
 	gateway := harness.Start(t, harness.Config{AgentURL: agent.URL()})
 	dir, address := t.TempDir(), freeAddress(t)
-	config := strings.NewReplacer("gateway:8091", gateway.AdminAddr, "15s", "500ms",
+	config := strings.NewReplacer(scrapeTarget, gateway.AdminAddr, "15s", "500ms",
 		"/etc/prometheus/alerts.yaml", write(t, dir, "alerts.yaml", read(t, alertsFile)),
 	).Replace(read(t, root+"deploy/compose/monitoring/prometheus.yaml"))
 	prometheus.serve(t, "--config.file", write(t, dir, "config.yaml", config), "--storage.tsdb.path", dir, "--web.listen-address", address)

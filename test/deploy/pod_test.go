@@ -22,8 +22,9 @@ type podSpec struct {
 	InitContainers []container `yaml:"initContainers"`
 	Containers     []container
 	Volumes        []struct {
-		Name   string
-		Secret *struct{ Items []struct{ Key string } }
+		Name      string
+		Secret    *struct{ Items []struct{ Key string } }
+		ConfigMap *struct{ Name string } `yaml:"configMap"`
 	}
 }
 
@@ -40,6 +41,7 @@ type container struct {
 		SubPath   string `yaml:"subPath"`
 	} `yaml:"volumeMounts"`
 	StartupProbe   action `yaml:"startupProbe"`
+	LivenessProbe  action `yaml:"livenessProbe"`
 	ReadinessProbe action `yaml:"readinessProbe"`
 	Lifecycle      struct {
 		PreStop action `yaml:"preStop"`
@@ -65,12 +67,12 @@ func testPod(t *testing.T, podman tool, manifests string) {
 	last := len(pod.InitContainers) - 1
 	gateway, agent := pod.InitContainers[last], pod.Containers[0]
 	k := kubelet{podman, t.TempDir()}
-	k.writeSecrets(t, pod)
+	k.writeVolumes(t, pod, configMapsOf(t, manifests))
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(podman.try("logs", gateway.Name, agent.Name))
 		}
-		podman.run(t, "rm", "--all", "--force", "--time=0")
+		podman.run(t, "rm", "--ignore", "--force", "--time=0", gateway.Name, agent.Name)
 	})
 
 	for _, step := range pod.InitContainers[:last] {
@@ -81,7 +83,12 @@ func testPod(t *testing.T, podman tool, manifests string) {
 	k.start(t, agent, "--detach")
 	harness.Eventually(t, "the readiness probe", func() bool { return k.perform(gateway, gateway.ReadinessProbe) == nil })
 
-	podman.run(t, "exec", agent.Name, "/opt/ttygate/ttygate", "version")
+	check(t, k.perform(agent, agent.LivenessProbe))
+	for _, mount := range agent.VolumeMounts {
+		if mount.Name == "ttygate-agent-files" && podman.run(t, "exec", agent.Name, "cat", mount.MountPath) != "Mounted." {
+			t.Errorf("%s is not the chart's", mount.MountPath)
+		}
+	}
 	if _, err := podman.try("cp", agent.Name+":/run/ttygate/token", t.TempDir()); err == nil {
 		t.Error("the agent can read TTY_TOKEN")
 	}
@@ -89,7 +96,7 @@ func testPod(t *testing.T, podman tool, manifests string) {
 	if strings.Contains(ca, "PRIVATE KEY") {
 		t.Error("/ca.pem gives away the CA's key")
 	}
-	socket := harness.Open(t, frontDoor(ca, strings.TrimSpace(secret["token"])))
+	socket := harness.Open(t, frontDoor("8090", ca, strings.TrimSpace(secret["token"])))
 	wantReminder(t, socket)
 
 	socket.Send(harness.Input("slow 2s"))
@@ -111,21 +118,46 @@ func testPod(t *testing.T, podman tool, manifests string) {
 	}
 }
 
-func podOf(t *testing.T, manifests string) podSpec {
+// An object is the part of a manifest that the tests read.
+type object struct {
+	Kind     string
+	Metadata struct{ Name string }
+	Data     map[string]string
+	Spec     struct{ Template struct{ Spec podSpec } }
+}
+
+func objectsOf(t *testing.T, manifests string) (objects []object) {
 	t.Helper()
 	for decoder := yaml.NewDecoder(strings.NewReader(manifests)); ; {
-		var object struct {
-			Spec struct{ Template struct{ Spec podSpec } }
-		}
-		err := decoder.Decode(&object)
+		var o object
+		err := decoder.Decode(&o)
 		if errors.Is(err, io.EOF) {
-			t.Fatal("the manifests have no workload")
+			return objects
 		}
 		check(t, err)
-		if pod := object.Spec.Template.Spec; pod.Containers != nil {
+		objects = append(objects, o)
+	}
+}
+
+func podOf(t *testing.T, manifests string) podSpec {
+	t.Helper()
+	for _, o := range objectsOf(t, manifests) {
+		if pod := o.Spec.Template.Spec; pod.Containers != nil {
 			return pod
 		}
 	}
+	t.Fatal("the manifests have no workload")
+	return podSpec{}
+}
+
+func configMapsOf(t *testing.T, manifests string) map[string]map[string]string {
+	configMaps := map[string]map[string]string{}
+	for _, o := range objectsOf(t, manifests) {
+		if o.Kind == "ConfigMap" {
+			configMaps[o.Metadata.Name] = o.Data
+		}
+	}
+	return configMaps
 }
 
 // A kubelet runs one pod's containers on the test's own network.
@@ -134,8 +166,13 @@ type kubelet struct {
 	volumes string // a folder for each, by name
 }
 
-func (k kubelet) writeSecrets(t *testing.T, pod podSpec) {
+func (k kubelet) writeVolumes(t *testing.T, pod podSpec, configMaps map[string]map[string]string) {
 	for _, volume := range pod.Volumes {
+		if volume.ConfigMap != nil {
+			for key, content := range configMaps[volume.ConfigMap.Name] {
+				write(t, k.volumes, volume.Name+"/"+key, content)
+			}
+		}
 		if volume.Secret == nil {
 			continue
 		}

@@ -8,5 +8,5 @@ scrape_configs:
   # The alerts select this job, and the dashboard's variables these two labels.
   - job_name: ttygate
     static_configs:
-      - targets: ["gateway:8091"]
+      - targets: ["ttygate-network-1:8091"]
         labels: {namespace: compose, agent: agent}

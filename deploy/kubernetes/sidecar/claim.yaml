@@ -6,4 +6,4 @@ spec:
   accessModes: [ReadWriteOnce]
   resources:
     requests:
-      storage: 1Gi # the store's 256 MiB and the spool's 512 MiB
+      storage: 1Gi # the spool's 512 MiB, the messages' 256 MiB, and TTY_MAX_HISTORY twice

@@ -41,6 +41,7 @@ spec:
             - {name: TTY_TOKEN_FILE, value: /run/ttygate/token}
             - {name: TTY_NOTIFY_TOKEN_FILE, value: /run/ttygate/notify-token}
             - {name: TTY_DRAIN_TIMEOUT, value: 120s}
+            - {name: TTY_MAX_HISTORY, value: 128MiB} # see claim.yaml
             - name: TTY_TLS_HOSTS
               value: localhost,127.0.0.1,$(TTY_HANDLE)-ttygate,$(TTY_HANDLE)-ttygate.$(POD_NAMESPACE).svc
           ports:

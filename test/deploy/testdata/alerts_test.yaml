@@ -75,6 +75,7 @@ tests:
     input_series:
       - {series: 'ttygate_refusals_total{job="ttygate",limit="sockets"}', values: 0+1x20 20x20}
       - {series: 'ttygate_refusals_total{job="ttygate",limit="waiting"}', values: 0+1x40}
+      - {series: 'ttygate_refusals_total{job="ttygate",limit="spend"}', values: 0+1x40}
     alert_rule_test:
       - {eval_time: 5m, alertname: TtygateAtLimit, exp_alerts: []}
       - {eval_time: 15m, alertname: TtygateAtLimit, exp_alerts: [{
@@ -134,7 +135,7 @@ tests:
       - {eval_time: 4m, alertname: TtygateStoreFailing, exp_alerts: []}
       - {eval_time: 5m, alertname: TtygateStoreFailing, exp_alerts: [{
           exp_labels: {job: ttygate, severity: critical},
-          exp_annotations: {summary: "Writes to the store fail, so messages and schedules are refused."}}]}
+          exp_annotations: {summary: "The store is failing, so history has gaps and messages may be refused."}}]}
       - {eval_time: 20m, alertname: TtygateStoreFailing, exp_alerts: []}
 
   - name: TtygateStoreNearlyFull, past 80%
@@ -145,7 +146,7 @@ tests:
       - {eval_time: 19m, alertname: TtygateStoreNearlyFull, exp_alerts: []}
       - {eval_time: 40m, alertname: TtygateStoreNearlyFull, exp_alerts: [{
           exp_labels: {job: ttygate, severity: warning},
-          exp_annotations: {summary: "The store is over 80% of its 256 MiB."}}]}
+          exp_annotations: {summary: "Held messages and schedules fill over 80% of their 256 MiB."}}]}
       - {eval_time: 41m, alertname: TtygateStoreNearlyFull, exp_alerts: []}
 
   - name: TtygateMessagesExpired, for an hour
@@ -171,3 +172,115 @@ tests:
           exp_labels: {job: ttygate, severity: warning},
           exp_annotations: {summary: "Messages are not reaching the agent's history."}}]}
       - {eval_time: 131m, alertname: TtygateHistoryBacklog, exp_alerts: []}
+
+  - name: TtygateStoreFailing, for lost frames too
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_frames_lost_total{job="ttygate"}', values: 0x4 9x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TtygateStoreFailing, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: critical},
+          exp_annotations: {summary: "The store is failing, so history has gaps and messages may be refused."}}]}
+      - {eval_time: 20m, alertname: TtygateStoreFailing, exp_alerts: []}
+
+  - name: TtygateAgentFlapping, down 70% of the time in spells of two or three minutes, but not one outage
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_agent_up{job="ttygate"}', values: 1x9 0x5 1x23 0 0 1 0 0 1 0 0 0 1 0 0 1 0 0 1 0 0 0 1x30}
+    alert_rule_test:
+      - {eval_time: 21m, alertname: TtygateAgentFlapping, exp_alerts: []}
+      - {eval_time: 55m, alertname: TtygateAgentFlapping, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: critical},
+          exp_annotations: {summary: "The agent keeps going down and coming back."}}]}
+      - {eval_time: 75m, alertname: TtygateAgentFlapping, exp_alerts: []}
+
+  - name: TtygateModelSilent, a provider that hangs for six minutes
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_model_silence_seconds{job="ttygate"}', values: 0+60x6 0}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: TtygateModelSilent, exp_alerts: []}
+      - {eval_time: 5m, alertname: TtygateModelSilent, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: warning},
+          exp_annotations: {summary: "A turn has waited over four minutes for the model."}}]}
+      - {eval_time: 7m, alertname: TtygateModelSilent, exp_alerts: []}
+
+  - name: TtygateOverShare, for ten minutes
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_share_refusals_total{job="ttygate",limit="sockets"}', values: 0+1x20 20x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TtygateOverShare, exp_alerts: []}
+      - {eval_time: 15m, alertname: TtygateOverShare, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: warning, limit: sockets},
+          exp_annotations: {summary: "One user keeps asking for over a quarter of the limit on sockets."}}]}
+      - {eval_time: 30m, alertname: TtygateOverShare, exp_alerts: []}
+
+  - name: TtygateSpendCapped, for an hour
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_refusals_total{job="ttygate",limit="spend"}', values: 0x4 1x70}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TtygateSpendCapped, exp_alerts: []}
+      - {eval_time: 5m, alertname: TtygateSpendCapped, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: warning, limit: spend},
+          exp_annotations: {summary: "A user's turns are rejected at their monthly cap."}}]}
+      - {eval_time: 70m, alertname: TtygateSpendCapped, exp_alerts: []}
+
+  - name: TtygateSpendSurge, a new agent at $60 an hour
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_cost_usd_total{job="ttygate"}', values: 0+0.01x30 1+1x30 31x80}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: TtygateSpendSurge, exp_alerts: []}
+      - {eval_time: 55m, alertname: TtygateSpendSurge, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: warning},
+          exp_annotations: {summary: "The last hour cost over $10, and ten times the week's average."}}]}
+      - {eval_time: 130m, alertname: TtygateSpendSurge, exp_alerts: []}
+
+  - name: TtygateSpendSurge, not an agent that has cost as much for a day
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_cost_usd_total{job="ttygate"}', values: 0+1x1440}
+    alert_rule_test:
+      - {eval_time: 1440m, alertname: TtygateSpendSurge, exp_alerts: []}
+
+  - name: TtygateHistoryOverLimit, but not at it
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_history_bytes{job="ttygate"}', values: 1000x39 1300x40 1000}
+      - {series: 'ttygate_history_limit_bytes{job="ttygate"}', values: 1000x81}
+    alert_rule_test:
+      - {eval_time: 39m, alertname: TtygateHistoryOverLimit, exp_alerts: []}
+      - {eval_time: 75m, alertname: TtygateHistoryOverLimit, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: warning},
+          exp_annotations: {summary: "History is over its limit, and is not being trimmed."}}]}
+      - {eval_time: 81m, alertname: TtygateHistoryOverLimit, exp_alerts: []}
+
+  - name: TtygateFallbackFailing, until a post is taken
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_fallback_posts_total{job="ttygate",outcome="failed"}', values: 0+1x30}
+      - {series: 'ttygate_fallback_posts_total{job="ttygate",outcome="taken"}', values: 0x24 1x5}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TtygateFallbackFailing, exp_alerts: []}
+      - {eval_time: 20m, alertname: TtygateFallbackFailing, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: warning, outcome: failed},
+          exp_annotations: {summary: "TTY_FALLBACK_URL takes no messages."}}]}
+      - {eval_time: 26m, alertname: TtygateFallbackFailing, exp_alerts: []}
+
+  - name: TtygateEventsFailing, a stuck backlog or a dropped event, but not a busy backlog
+    interval: 1m
+    input_series:
+      - {series: 'ttygate_events_backlog{job="ttygate"}', values: 3x50 0x90}
+      - {series: 'ttygate_event_posts_total{job="ttygate",outcome="taken"}', values: 0+5x20 100x120}
+      - {series: 'ttygate_event_posts_total{job="ttygate",outcome="expired"}', values: 0x50 3x90}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: TtygateEventsFailing, exp_alerts: []}
+      - {eval_time: 45m, alertname: TtygateEventsFailing, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: warning},
+          exp_annotations: {summary: "TTY_EVENTS_URL is not taking events."}}]}
+      - {eval_time: 70m, alertname: TtygateEventsFailing, exp_alerts: [{
+          exp_labels: {job: ttygate, severity: warning, outcome: expired},
+          exp_annotations: {summary: "TTY_EVENTS_URL is not taking events."}}]}
+      - {eval_time: 120m, alertname: TtygateEventsFailing, exp_alerts: []}

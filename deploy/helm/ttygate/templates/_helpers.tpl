@@ -40,6 +40,26 @@ labels:
 {{ include "ttygate.name" . }},{{ include "ttygate.name" . }}.{{ .Release.Namespace }}.svc
 {{- end }}
 
+{{/* Half of what the spool's 512 MiB and the messages' 256 MiB leave of the volume, so that a copy of it fits too. */}}
+{{- define "ttygate.maxHistory" -}}
+{{- $unit := regexFind "[A-Za-z]+" .Values.storage.size }}
+{{- $unitBytes := get (dict "M" 1e6 "G" 1e9 "T" 1e12 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) $unit }}
+{{- $mebibytes := divf (mulf (trimSuffix $unit .Values.storage.size) $unitBytes) 1048576 | floor }}
+{{- div (sub $mebibytes 768) 2 | max 64 }}MiB
+{{- end }}
+
+{{/* The files that the values give the agent, as a map by name. */}}
+{{- define "ttygate.agentFiles" -}}
+{{- range $name, $own := dict "mono-agent.config.json" .Values.agent.config "mcp.json" .Values.agent.mcp }}
+{{- with $own }}
+{{ $name }}: {{ mergeOverwrite ($.Files.Get (print "files/" $name) | fromJson) . | toPrettyJson | toJson }}
+{{- end }}
+{{- end }}
+{{- with .Values.agent.identity }}
+IDENTITY.md: {{ toJson . }}
+{{- end }}
+{{- end }}
+
 {{/* The gateway's settings as a map, with the user's on top. */}}
 {{- define "ttygate.settings" -}}
 {{- range $name, $instead := dict "TTY_TOKEN" "existingSecret" "TTY_NOTIFY_TOKEN" "existingSecret" "TTY_DRAIN_TIMEOUT" "drainSeconds" "TTY_AGENT_URL" "agent.url" "TTY_TLS" "tls.mode" }}
@@ -53,6 +73,7 @@ TTY_AGENT_URL: {{ .Values.agent.url | quote }}
 TTY_TOKEN_FILE: /run/ttygate/token
 TTY_NOTIFY_TOKEN_FILE: /run/ttygate/notify-token
 TTY_DRAIN_TIMEOUT: {{ .Values.drainSeconds | int }}s
+TTY_MAX_HISTORY: {{ include "ttygate.maxHistory" . }}
 {{- if include "ttygate.tlsSecret" . }}
 TTY_TLS_CERT: /run/tls/tls.crt
 TTY_TLS_KEY: /run/tls/tls.key
@@ -89,5 +110,5 @@ image: {{ .Values.agent.image | default .Values.image | quote }}
 imagePullPolicy: {{ .Values.imagePullPolicy }}
 resources: {{ toJson .Values.agent.resources }}
 securityContext:
-  {{- include "ttygate.confined" .Values.agent.uid | nindent 2 }}
+  {{- mergeOverwrite (include "ttygate.confined" .Values.agent.uid | fromYaml) (.Values.agent.securityContext | default dict) | toYaml | nindent 2 }}
 {{- end }}

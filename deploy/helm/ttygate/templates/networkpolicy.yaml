@@ -7,7 +7,10 @@ spec:
   podSelector:
     matchLabels:
       {{- include "ttygate.selector" . | nindent 6 }}
-  policyTypes: [Ingress]
+  policyTypes: [Ingress{{ if .Values.networkPolicy.egress }}, Egress{{ end }}]
+  {{- with .Values.networkPolicy.egress }}
+  egress: {{ toJson . }}
+  {{- end }}
   ingress:
     - ports: [{port: 8090}]
       from: {{ toJson .Values.networkPolicy.clients }}

@@ -1,5 +1,7 @@
 {{- $agent := .Values.agent }}
 {{- $tlsSecret := include "ttygate.tlsSecret" . }}
+{{- $agentFiles := include "ttygate.agentFiles" . | fromYaml }}
+{{- if and $agentFiles (not $agent.image) }}{{ fail "agent.config, agent.mcp and agent.identity need agent.image: the demo agent reads no files" }}{{ end }}
 # A StatefulSet never runs two pods at once, which neither the agent's folder nor the gateway's would allow.
 apiVersion: apps/v1
 kind: StatefulSet
@@ -15,11 +17,12 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "ttygate.selector" . | fromYaml) .Values.podLabels | toJson }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      # A file mounted by subPath is never updated, so a change has to replace the pod.
+      annotations: {{ merge (dict "ttygate/agent-files" (toJson $agentFiles | sha256sum)) .Values.podAnnotations | toJson }}
     spec:
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 30 }}
       automountServiceAccountToken: {{ not (empty .Values.serviceAccountName) }}
-      {{- range $key, $value := pick .Values "serviceAccountName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $key, $value := pick .Values "serviceAccountName" "runtimeClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- with $value }}
       {{ $key }}: {{ toJson . }}
       {{- end }}
@@ -82,11 +85,24 @@ spec:
           args: {{ empty $agent.image | ternary (list "demo" "agent") $agent.args | toJson }}
           env:
             - {name: TTY_NOTIFY_TOKEN_FILE, value: /run/ttygate/notify-token}
-            {{- if not $agent.image }}
             - {name: TTY_AGENT_URL, value: {{ quote $agent.url }}}
-            {{- end }}
             {{- with $agent.env }}{{ toYaml . | nindent 12 }}{{ end }}
           envFrom: {{ toJson $agent.envFrom }}
+          {{- /* The default is repeated for helm upgrade --reuse-values, which does not read values.yaml. */}}
+          {{- with dig "restartAfterSeconds" 120 $agent }}
+          # The agent listens on loopback, where the kubelet's own probes cannot reach.
+          startupProbe:
+            exec: {command: [/opt/ttygate/ttygate, health, agent]}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 300
+          livenessProbe:
+            exec: {command: [/opt/ttygate/ttygate, health, agent]}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: {{ div (add . 9) 10 }}
+            terminationGracePeriodSeconds: 10 # a frozen agent's turns will not finish
+          {{- end }}
           # Holds back the agent's SIGTERM until no turn is running.
           lifecycle:
             preStop:
@@ -98,7 +114,12 @@ spec:
             - {name: agent, mountPath: {{ quote $agent.folder }}, subPath: folder}
             - {name: agent, mountPath: {{ quote $agent.home }}, subPath: home}
             {{- end }}
+            {{- /* mono-agent refuses a symbolic link, which a ConfigMap's file is without subPath. */}}
+            {{- range $name, $_ := $agentFiles }}
+            - {name: ttygate-agent-files, mountPath: /etc/mono-agent/{{ $name }}, subPath: {{ $name }}, readOnly: true}
+            {{- end }}
             {{- with $agent.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+        {{- with .Values.extraContainers }}{{ toYaml . | nindent 8 }}{{ end }}
       volumes:
         - name: ttygate-tools
           emptyDir: {}
@@ -114,6 +135,11 @@ spec:
         - name: ttygate-tls
           secret:
             secretName: {{ $tlsSecret }}
+        {{- end }}
+        {{- if $agentFiles }}
+        - name: ttygate-agent-files
+          configMap:
+            name: {{ include "ttygate.name" . }}-agent
         {{- end }}
         {{- with $agent.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
   # These cannot change later, so the demo agent gets a claim too: an upgrade can then bring a real one.
