@@ -139,7 +139,7 @@ func (l *link) dial(ctx context.Context, query url.Values) (*socket, error) {
 	case err != nil:
 		return nil, err
 	case to.conversation == "":
-		return nil, errors.New("-watch needs -conversation ID; -list shows the ids")
+		return nil, errors.New("-watch needs -conversation ID")
 	default:
 		to.token = made.Ticket
 	}
