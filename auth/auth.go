@@ -27,9 +27,10 @@ const (
 
 // Config says which credentials an Authority accepts.
 type Config struct {
-	Token, NotifyToken, OperatorToken *Secret // only Token is required
-	JWKSURL, Issuer, Audience         string  // all three or none
-	DataDir                           string  // keeps the secret behind tickets
+	Token, NotifyToken, OperatorToken *Secret          // only Token is required
+	JWKSURL, Issuer, Audience         string           // all three or none
+	DataDir                           string           // keeps the secret behind tickets
+	Revocations                       map[string]int64 // what Revoke has returned, by subject
 	Log                               zerolog.Logger
 }
 
@@ -40,6 +41,7 @@ type Authority struct {
 	ticketSecret []byte
 	platform     *platform // nil without a JWKS
 	tokens       atomic.Pointer[[]*token]
+	revocations  sync.Map // subject to microseconds
 }
 
 // A role is one of the token settings.
@@ -70,10 +72,13 @@ func New(cfg Config) (*Authority, error) {
 		return nil, errors.New("TTY_TOKEN is required, or a TTY_TOKEN_FILE that holds a token")
 	}
 	a := &Authority{log: cfg.Log, roles: []*role{
-		{setting: "TTY_TOKEN", secret: cfg.Token, subject: "token", actions: Watch | Chat | Notify | Mint | Drain},
+		{setting: "TTY_TOKEN", secret: cfg.Token, subject: tokenSubject, actions: Watch | Chat | Manage | Notify | Mint | Administer},
 		{setting: "TTY_NOTIFY_TOKEN", secret: cfg.NotifyToken, subject: "notify-token", actions: Notify},
 		{setting: "TTY_OPERATOR_TOKEN", secret: cfg.OperatorToken, subject: "operator-token", actions: Operate},
 	}}
+	for subject, at := range cfg.Revocations {
+		a.revocations.Store(subject, at)
+	}
 	var err error
 	if cfg.JWKSURL+cfg.Issuer+cfg.Audience != "" {
 		if a.platform, err = newPlatform(cfg); err != nil {
@@ -129,10 +134,33 @@ func (a *Authority) Check(ctx context.Context, credential string) (*Grant, error
 	return a.checkJWT(ctx, credential)
 }
 
-// Live reports whether a grant still holds: it has not expired, and the token or
-// signing key behind it has not been withdrawn. It takes no lock.
+// Live reports whether a grant still holds: it has not expired or been revoked, and the
+// token or signing key behind it has not been withdrawn. It takes no lock.
 func (a *Authority) Live(g *Grant, now time.Time) bool {
-	return !g.withdrawn.Load() && (g.Expires.IsZero() || now.Before(g.Expires))
+	return !g.withdrawn.Load() && (g.Expires.IsZero() || now.Before(g.Expires)) && !a.isRevoked(g)
+}
+
+func (a *Authority) isRevoked(g *Grant) bool {
+	return g.Scope != "" && g.issued <= a.revokedAt(g.Subject)
+}
+
+// revokedAt is -1 for a subject that has never been revoked.
+func (a *Authority) revokedAt(subject string) int64 {
+	if at, revoked := a.revocations.Load(subject); revoked {
+		return at.(int64)
+	}
+	return -1
+}
+
+// Revoke ends every ticket and JWT that a subject has been issued. It returns what must be stored,
+// and from when on new ones work: a JWT's iat is in whole seconds, so this second's all count as old.
+func (a *Authority) Revoke(subject string) (at int64, newFrom time.Time) {
+	now := time.Now()
+	at = max(now.UnixMicro(), a.revokedAt(subject)+1)
+	if a.revocations.Store(subject, at); a.platform != nil {
+		return at, now.Truncate(time.Second).Add(time.Second)
+	}
+	return at, now
 }
 
 // find compares digests, and all of them, so that its time tells nothing of any

@@ -118,19 +118,19 @@ func TestWhatEachCredentialMayDo(t *testing.T) {
 		may              []Action
 		anywhere         bool
 	}{
-		{"token", mainToken, []Action{Watch, Chat, Notify, Mint, Drain}, true},
+		{"token", mainToken, []Action{Watch, Chat, Notify, Mint, Administer}, true},
 		{"notify token", notifyToken, []Action{Notify}, true},
 		{"operator token", operatorToken, []Action{Operate}, true},
 		{"chat ticket", mint(a, TicketRequest{}), []Action{Watch, Chat}, false},
 		{"watch ticket", mint(a, TicketRequest{Scope: " Watch "}), []Action{Watch}, false},
 	} {
 		g := grantOf(a, tc.credential)
-		for _, action := range []Action{0, Watch, Chat, Notify, Mint, Drain, Operate} {
+		for _, action := range []Action{0, Watch, Chat, Notify, Mint, Administer, Operate} {
 			if g.Can(action) != slices.Contains(tc.may, action) {
 				t.Errorf("%s: Can(%06b) = %v", tc.name, action, g.Can(action))
 			}
 		}
-		if !g.Covers("c1") || g.Covers("C1") != tc.anywhere || g.Covers("") != tc.anywhere {
+		if !g.Covers("c1", nil) || g.Covers("C1", nil) != tc.anywhere || g.Covers("", nil) != tc.anywhere {
 			t.Errorf("%s: covers the wrong conversations", tc.name)
 		}
 		if _, err := a.Mint(g, TicketRequest{Conversation: "c1"}); (err == nil) != slices.Contains(tc.may, Mint) {

@@ -1,13 +1,14 @@
 package auth
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 )
 
-// FromRequest finds a request's credential, for Check. An Authorization header
-// alone decides if there is one; otherwise the first offered subprotocol
-// bearer.<credential> does.
+// FromRequest finds a request's credential, for Check. The first of these decides: the header
+// Authorization: Bearer, the header TTY-Token, and the first offered subprotocol bearer.<credential>.
+// Any other Authorization is for a proxy in front.
 //
 // subprotocol is that offer, to be echoed as it is. It is returned even when
 // the header decided, since clients hang up on an offer that gets no answer.
@@ -16,14 +17,10 @@ import (
 // only a comparison can tell which was meant.
 func FromRequest(r *http.Request) (credential, subprotocol string) {
 	credential, subprotocol = offeredBearer(r.Header)
-	if lines := r.Header["Authorization"]; len(lines) > 0 {
-		scheme, rest, _ := strings.Cut(lines[0], " ")
-		if !strings.EqualFold(scheme, "Bearer") {
-			return "", subprotocol
-		}
-		credential = strings.TrimSpace(rest)
+	if scheme, rest, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(rest), subprotocol
 	}
-	return credential, subprotocol
+	return cmp.Or(r.Header.Get("TTY-Token"), credential), subprotocol
 }
 
 // offeredBearer splits at commas only. An HTTP token scanner would also cut a

@@ -26,8 +26,9 @@ func TestFromRequest(t *testing.T) {
 		{offer + "v1, v2\n" + offer + "v3 ,\tbearer.a.b.c , bearer.other", "a.b.c", "bearer.a.b.c"},
 		{offer + "v1, notbearer.abc", "", ""},
 		{offer + "bearer.abc\nAuthorization: Bearer def", "def", "bearer.abc"},
-		{offer + "bearer.abc\nAuthorization: Basic def", "", "bearer.abc"},
-		{offer + "bearer.abc\nAuthorization:", "", "bearer.abc"},
+		{offer + "bearer.abc\nAuthorization: Basic def", "abc", "bearer.abc"},
+		{offer + "bearer.abc\nAuthorization:", "abc", "bearer.abc"},
+		{offer + "bearer.abc\nAuthorization: Basic def\nTTY-Token: ghi", "ghi", "bearer.abc"},
 	} {
 		r := must(http.ReadRequest(bufio.NewReader(strings.NewReader("GET /tty?token=abc&access_token=abc HTTP/1.1\n" + tc.headers + "\n\n"))))
 		if credential, echo := FromRequest(r); credential != tc.credential || echo != tc.echo {

@@ -26,19 +26,34 @@ const (
 	minSecret    = 26 // bytes: what rand.Text gives now, though a later Go may give more
 )
 
-// A TicketRequest is a caller's wish, as it was sent. Only Conversation is required.
+// A TicketRequest is a caller's wish, as it was sent.
 type TicketRequest struct {
-	Conversation string
-	Subject      string // default "ticket"
-	Scope        string // "chat", the default, or "watch"
+	Conversation string // see NeedsConversation
+	Subject      string // default "ticket", or for the scope all "token"; own needs one
+	Scope        string // chat, the default, or watch, own or all
 	TTL          string // a Go duration; default "15m"
 }
 
-// A Ticket is a credential for one conversation's socket and files.
+func (r *TicketRequest) scope() string {
+	return cmp.Or(strings.ToLower(strings.TrimSpace(r.Scope)), "chat")
+}
+
+// NeedsConversation reports whether the ticket is for one conversation.
+func (r *TicketRequest) NeedsConversation() bool { return scopes[r.scope()]&Manage == 0 }
+
+// A Ticket is a credential for a browser.
 type Ticket struct {
-	Token        string
-	Conversation string
-	Expires      time.Time
+	Token                        string
+	Subject, Scope, Conversation string
+	Expires                      time.Time
+}
+
+// CheckSubject says what a text lacks to be a subject.
+func CheckSubject(subject string) error {
+	if subject == "" || len(subject) > maxSubject || !printable(subject) {
+		return fmt.Errorf("must be 1 to %d bytes of printable UTF-8", maxSubject)
+	}
+	return nil
 }
 
 // Mint makes a ticket, which dies with the token that by came from. Every error
@@ -46,33 +61,40 @@ type Ticket struct {
 func (a *Authority) Mint(by *Grant, req TicketRequest) (Ticket, error) {
 	tokens := *a.tokens.Load()
 	maker := slices.IndexFunc(tokens, func(t *token) bool { return &t.grant == by })
-	subject := cmp.Or(strings.TrimSpace(req.Subject), "ticket")
-	scope := cmp.Or(strings.ToLower(strings.TrimSpace(req.Scope)), "chat")
+	ticket := Ticket{Scope: req.scope(), Conversation: req.Conversation}
+	ticket.Subject = cmp.Or(strings.TrimSpace(req.Subject), map[string]string{"all": tokenSubject}[ticket.Scope], noSubject)
 	ttl, err := time.ParseDuration(cmp.Or(strings.ToLower(strings.TrimSpace(req.TTL)), "15m"))
 	switch {
 	case maker < 0 || !by.Can(Mint):
 		return Ticket{}, errors.New("this credential cannot make tickets")
-	case req.Conversation == "":
+	case scopes[ticket.Scope] == 0:
+		return Ticket{}, errors.New("scope must be chat, watch, own or all")
+	case req.Conversation == "" && req.NeedsConversation():
 		return Ticket{}, errors.New("conversation_id is required")
-	case len(subject) > maxSubject || !printable(subject):
-		return Ticket{}, fmt.Errorf("subject must be at most %d bytes of printable UTF-8", maxSubject)
-	case scope != "chat" && scope != "watch":
-		return Ticket{}, errors.New("scope must be chat or watch")
+	case req.Conversation != "" && !req.NeedsConversation():
+		return Ticket{}, fmt.Errorf("conversation_id must be left out for the scope %s", ticket.Scope)
+	case ticket.Scope == "own" && ticket.Subject == noSubject:
+		return Ticket{}, errors.New("subject is required for the scope own")
+	case CheckSubject(ticket.Subject) != nil:
+		return Ticket{}, fmt.Errorf("subject %w", CheckSubject(ticket.Subject))
 	case err != nil || ttl < time.Second || ttl > maxTicketTTL:
 		return Ticket{}, errors.New("ttl must be a duration from 1s to 24h, such as 15m")
 	}
 
 	// exp is in whole seconds. Round up, so that a short ticket is not born
 	// expired, but never past the limit.
-	expires := time.Now().Add(min(ttl+time.Second-1, maxTicketTTL)).Truncate(time.Second).UTC()
-	unsigned := jwt.NewWithClaims(jwt.SigningMethodHS256, claims{
-		RegisteredClaims: jwt.RegisteredClaims{Subject: subject, ExpiresAt: jwt.NewNumericDate(expires)},
-		Conversation:     req.Conversation,
-		Scope:            scope,
-	})
+	ticket.Expires = time.Now().Add(min(ttl+time.Second-1, maxTicketTTL)).Truncate(time.Second).UTC()
+	c := claims{
+		RegisteredClaims: jwt.RegisteredClaims{Subject: ticket.Subject, ExpiresAt: jwt.NewNumericDate(ticket.Expires)},
+		Scope:            ticket.Scope, Since: a.revokedAt(ticket.Subject) + 1,
+	}
+	if req.Conversation != "" {
+		c.Conversation = req.Conversation
+	}
+	unsigned := jwt.NewWithClaims(jwt.SigningMethodHS256, c)
 	unsigned.Header["kid"] = tokens[maker].ticketID
-	signed, err := unsigned.SignedString(tokens[maker].ticketKey)
-	return Ticket{Token: signed, Conversation: req.Conversation, Expires: expires}, err
+	ticket.Token, err = unsigned.SignedString(tokens[maker].ticketKey)
+	return ticket, err
 }
 
 // ticketMaker returns the token whose tickets carry kid, or nil.

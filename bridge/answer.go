@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator"
@@ -12,106 +13,100 @@ import (
 
 const answerTimeout = 10 * time.Second
 
-// An answering is an answer on its way to the agent.
-//
-// The run may stream on before the verdict comes. A plain socket's frames are
-// kept back until then: if the answer is refused, they were never its turn's.
-type answering struct {
+// An answer is on its way to the agent.
+type answer struct {
 	abort context.CancelFunc
 	done  chan struct{}
-
-	plain bool // it is a plain input, not an answer frame
-	kept  []byte
 }
 
-func (a *answering) keep(lines []byte) {
-	if a.kept = append(a.kept, lines...); len(a.kept) > maxQueueBytes {
-		a.abort()
+func (q *question) abortAnswer() {
+	if q.answer != nil {
+		q.answer.abort()
 	}
 }
 
-// sendAnswersLocked calls verdict, under the lock, with what the agent says.
-func (c *conversation) sendAnswersLocked(a *answering, answers []operator.Answer, verdict func(operator.Verdict, error)) {
-	t := c.running
-	q, interaction := t.question, t.question.ask.InteractionID
+// sendAnswersLocked calls verdictLocked with what the agent says. The turn's result waits for that.
+func (c *conversation) sendAnswersLocked(q *question, answers []operator.Answer, verdictLocked func(operator.Verdict, error)) {
 	ctx, cancel := context.WithTimeout(c.hub.calls, answerTimeout)
-	a.abort, a.done = cancel, make(chan struct{})
-	t.answering, q.answer = a, a
-	t.asking.Go(func() {
+	a, interaction := &answer{cancel, make(chan struct{})}, q.ask.InteractionID
+	q.answer = a
+	q.turn.run.asking.Go(func() {
 		defer close(a.done)
 		defer cancel()
-		v, err := c.hub.config.Agent.Answer(ctx, c.id, interaction, answers)
-		c.mu.Lock()
-		defer c.unlock()
-		t.answering = nil
-		c.updateQuestionLocked(q, v.Snapshot)
-		if err != nil && (q.open.Err() != nil || t.stopped != nil) {
-			v.Accepted, err = true, nil // the run has moved on, and its result will tell the rest
-		}
-		if err == nil && v.TooLate() {
-			q.close()
-		}
-		verdict(v, err)
+		v, err := c.hub.config.Agent.Answer(ctx, q.turn.run.agentID, interaction, answers)
+		c.update(func() {
+			q.answer = nil
+			c.updateQuestionLocked(q, v.Snapshot)
+			switch {
+			case err != nil && (q.open.Err() != nil || q.turn.stopped != nil):
+				v.Accepted, err = true, nil // the run has moved on, and its result will tell the rest
+			case err != nil:
+				err = operator.Public(err)
+			case v.TooLate():
+				q.close()
+			}
+			verdictLocked(v, err)
+		})
 	})
 }
 
 // answerLocked handles an answer frame.
-func (s *Session) answerLocked(command *tty.Command) error {
-	c := s.conversation
-	switch q := c.openQuestionLocked(); {
-	case q == nil || q.ask.InteractionID != command.Interaction:
+func (s *Session) answerLocked(f *tty.Frame) error {
+	q := s.conversation.openQuestionLocked()
+	switch {
+	case q == nil || q.ask.InteractionID != f.Interaction:
 		return errors.New("that question is not pending: it has been answered, or has expired")
-	case c.running.answering != nil:
+	case q.answer != nil:
 		return errors.New("another answer to that question is on its way to the agent")
 	}
-	c.sendAnswersLocked(new(answering), command.Answers, func(v operator.Verdict, err error) {
+	s.conversation.sendAnswersLocked(q, f.Answers, func(v operator.Verdict, err error) {
 		if err == nil && !v.Accepted {
 			err = fmt.Errorf("the agent refused the answer: %s", v.Code)
 		}
 		if err != nil {
-			s.sendLocked(tty.Error(command.ID, err))
+			s.reader.Send(tty.Error(f.ID, err))
 		}
 	})
 	return nil
 }
 
-// answerPlainLocked takes a plain socket's input as the answer to the open
-// question. Should that turn out to be over, the input runs as the turn it would have been.
-func (s *Session) answerPlainLocked(asTurn *turn, command *tty.Command) error {
-	c := s.conversation
-	if len(command.Attachments) > 0 || len(command.Text) > tty.MaxAnswerBytes {
-		asTurn.body.Close()
-		return errors.New("the agent has asked a question: answer it with text of up to 32 KiB and no images, or cancel")
-	}
-	t := c.running
-	var restart tty.Batch
-	t.translator.RestartPlain(&restart)
-	a := &answering{plain: true, kept: restart.Plain}
-	s.turn = t
+// answersLocked reports whether an input is the answer to the open question. Free text is one only from whoever
+// got the question as a result: anyone else, such as a client that has interrupted the run, means a new request.
+func (s *Session) answersLocked(input *turn) bool {
+	q := s.conversation.openQuestionLocked()
+	return s.isPlain() && q != nil && q.answer == nil && (q.givenTo == s.Subject || tty.PicksOptions(q.ask.Active(), input.input.Text))
+}
 
-	answer := tty.ParseAnswer(t.question.ask.Active(), command.Text)
-	c.sendAnswersLocked(a, []operator.Answer{answer}, func(v operator.Verdict, err error) {
+// answerPlainLocked sends a plain socket's input as the answer, without its images, and makes the rest of the run
+// that socket's turn. Should the question turn out to be over, the input runs as the turn that it would have been.
+func (s *Session) answerPlainLocked(input *turn) error {
+	c, text := s.conversation, input.input.Text
+	if strings.TrimSpace(text) == "" || len(text) > tty.MaxAnswerBytes {
+		input.body.Close()
+		return errors.New("the agent has asked a question: answer it with text of up to 32 KiB, or cancel")
+	}
+	q := c.openQuestionLocked()
+	t, first, stepsBefore := q.turn, c.transcript.Head().Seq+1, q.turn.progress.Steps
+	s.turn = t
+	// The run may stream on before the verdict comes. If the answer is refused, those frames were never this socket's.
+	c.sendAnswersLocked(q, []operator.Answer{tty.ParseAnswer(q.ask.Active(), text)}, func(v operator.Verdict, err error) {
 		attached := s.turn == t
-		s.turn = nil
-		if err == nil && v.TooLate() {
-			if attached {
-				s.ownLocked(asTurn)
-			}
-			c.submitLocked(asTurn)
+		if s.turn = nil; err == nil && v.TooLate() && (attached || !s.cancelOnClose) {
+			s.submitLocked(input)
 			return
 		}
-		asTurn.body.Close()
+		input.body.Close()
 		switch {
 		case !attached:
 		case err != nil:
-			var out tty.Batch
-			new(tty.Translator).PlainResult(&out, tty.Ended(tty.ErrorAgent, "The answer may not have arrived: "+err.Error()))
-			s.sendLocked(out.Plain)
+			input.awaiting = []*Session{s}
+			input.answerLocked(tty.Ended(tty.ErrorAgent, "", "The answer may not have arrived: "+err.Error()))
 		default: // if a question is still open, it becomes this turn's result
-			s.ownLocked(t)
-			s.sendLocked(a.kept)
+			s.awaitLocked(t)
+			t.sender, s.stepsBefore = s, stepsBefore
+			s.reader.Send(tty.Step(1))
+			s.followLocked(first)
 		}
-		a.kept = nil
 	})
 	return nil
 }

@@ -1,138 +1,138 @@
 package bridge
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"math"
+	"net/http"
 	"slices"
-
-	"github.com/google/uuid"
+	"strings"
+	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
-// A Renewal is an auth frame, which is the edge's to check.
-type Renewal struct{ ID, Token string }
+const (
+	compactTimeout = 10 * time.Minute
+	help           = "/stop ends this conversation's running and waiting turns.\n" +
+		"/reset does that, and has the agent begin afresh. The transcript stays.\n" +
+		"/compact has the agent summarise the conversation so far, to free its context.\n" +
+		"/status says what is going on.\n" +
+		"/help lists these commands."
+)
 
-// Handle acts on one message from the client. A bad one gets an error frame.
-func (s *Session) Handle(message *Spooled) *Renewal {
-	command := new(tty.Command)
-	var input *turn
-	err := message.View(func(text []byte) (err error) {
-		if command, err = tty.ParseCommand(text); err != nil {
-			return err
+// commandIn returns the command that is an input's whole text, or "".
+func commandIn(text string) string {
+	for _, command := range []string{"/stop", "/reset", "/compact", "/status", "/help"} {
+		if strings.EqualFold(strings.TrimSpace(text), command) {
+			return command
 		}
-		if err = s.permit(command); err == nil && command.Type == "input" {
-			input, err = s.newTurn(command)
-		}
-		return err
-	})
-	if err == nil && command.Type == "auth" {
-		return &Renewal{ID: command.ID, Token: command.Token}
 	}
+	return ""
+}
 
+func said(format string, args ...any) *tty.Ending {
+	return tty.Ended(tty.OK, "command", fmt.Sprintf(format, args...))
+}
+
+// commandLocked runs a command. Only one that changes something is kept in the transcript, so that they cannot fill it.
+func (s *Session) commandLocked(t *turn) {
 	c := s.conversation
-	c.mu.Lock()
-	defer c.unlock()
-	if err == nil {
-		switch command.Type {
-		case "input":
-			s.confirmRepliesLocked(func(owed *receipt) bool { return owed.writtenWithin(math.MaxInt64) })
-			err = s.inputLocked(input, command)
-		case "cancel":
-			s.cancelLocked(command.ID)
-		case "steer":
-			err = s.steerLocked(command)
-		case "answer":
-			err = s.answerLocked(command)
-		}
-	}
-	if err != nil {
-		s.sendLocked(tty.Error(command.ID, err))
-	}
-	return nil
-}
-
-// permit checks a command against the kind of socket and against what the agent can do.
-func (s *Session) permit(command *tty.Command) error {
-	// An agent that has never answered may be able to do anything. Its turns will say that it is down.
-	info := s.conversation.hub.config.Agent.Info()
-	lacks := func(capability string) bool { return info != nil && !info.Has(capability) }
+	s.awaitLocked(t)
 	switch {
-	case s.watch && command.Type != "auth":
-		return errors.New("this socket may only watch")
-	case !s.full && (command.Type == "steer" || command.Type == "answer"):
-		return fmt.Errorf("%s needs a socket opened with ?stream=full", command.Type)
-	case command.Type == "steer" && lacks("liveInput"):
-		return errors.New("this agent cannot be steered")
-	case command.Type == "answer" && lacks("askUser"):
-		return errors.New("this agent asks no questions")
-	case len(command.Attachments) > 0 && lacks("attachments"):
-		return errors.New("this agent takes no images or files")
-	case command.Model != "" && info == nil:
-		return errors.New("the agent has not been reached yet, so its models are unknown")
-	case command.Model != "" && !slices.Contains(info.Models, command.Model):
-		return fmt.Errorf("the agent does not list the model %q; it lists %q", command.Model, info.Models)
-	}
-	return nil
-}
-
-func (s *Session) newTurn(command *tty.Command) (*turn, error) {
-	id := ""
-	if s.full { // the tty protocol has no ids, so on a plain socket that field means nothing
-		id = command.ID
-	}
-	return s.conversation.hub.newTurn(id, s.subject, nil, &operator.Request{
-		Conversation: s.conversation.id, Text: command.Text,
-		Model: command.Model, Effort: command.Effort, Attachments: command.Attachments,
-	})
-}
-
-// inputLocked takes ownership of t.
-func (s *Session) inputLocked(t *turn, command *tty.Command) error {
-	c := s.conversation
-	first, result := c.findLocked(t.id), c.log.results[t.id]
-	if s.turn == nil && first == nil && result == nil {
-		if !s.full && c.openQuestionLocked() != nil && c.running.answering == nil {
-			return s.answerPlainLocked(t, command)
-		}
-		s.ownLocked(t)
-		c.submitLocked(t)
-		return nil
-	}
-
-	t.body.Close()
-	switch {
-	case result != nil:
-		s.sendLocked(tty.Unstamp(result.lines))
-	case first != nil:
-		s.turn = cmp.Or(s.turn, first)
+	case t.command == "/help":
+		t.answerLocked(said("%s", help))
+	case t.command == "/status":
+		t.answerLocked(said("%s", c.statusLocked()))
+	case c.deleted:
+		t.answerLocked(refusedDeleted)
+	case t.command == "/compact":
+		c.compactLocked(t)
 	default:
-		return errors.New("this socket's turn is still running: wait for its result, or cancel it")
-	}
-	return nil
-}
-
-func (s *Session) ownLocked(t *turn) {
-	if s.turn = t; !s.full {
-		t.plain = s
-	}
-}
-
-func (s *Session) cancelLocked(id string) {
-	c := s.conversation
-	t := s.turn
-	switch {
-	case s.full && id != "":
-		t = c.findLocked(id)
-	case t == nil && c.running != nil && c.orphanedLocked(c.running):
-		t = c.running
-	}
-	if t != nil {
-		c.stopLocked(t, cancelled)
+		stopped := c.stopSomeLocked(cancelled, s, func(other *turn) bool { return other.stopped == nil })
+		changed, reply := len(stopped) > 0, said("Stopped %s.", plural(len(stopped), "turn"))
+		if t.command == "/reset" {
+			changed, reply = c.transcript.Reset() || changed, said("The next turn begins a fresh conversation with the agent.")
+		} else if !changed {
+			reply = said("Nothing is running.")
+		}
+		if !changed {
+			t.answerLocked(reply)
+			return
+		}
+		c.finishCommandLocked(t, func() *tty.Ending {
+			awaitResults(stopped)
+			return reply
+		})
 	}
 }
 
-func newID() string { return uuid.NewString() }
+// finishCommandLocked gives a command its result once its work is done. The next turn waits for that.
+func (c *conversation) finishCommandLocked(t *turn, work func() *tty.Ending) {
+	c.commands = append(c.commands, t)
+	c.callLocked(func() {
+		ending := work()
+		c.update(func() {
+			c.commands = slices.DeleteFunc(c.commands, func(other *turn) bool { return other == t })
+			c.endLocked(t, ending)
+		})
+	})
+}
+
+func (c *conversation) compactingLocked() bool {
+	return slices.ContainsFunc(c.commands, func(t *turn) bool { return t.command == "/compact" })
+}
+
+func (c *conversation) compactLocked(t *turn) {
+	agent := c.hub.config.Agent
+	busy := said("The agent is busy with this conversation. Compact it when it is idle.")
+	if info := agent.Info(); info != nil && !info.Has("manualCompaction") {
+		t.answerLocked(said("This agent cannot compact on request. It does so by itself when its context is full."))
+	} else if c.slot != nil {
+		t.answerLocked(busy)
+	} else if refused := c.admitLocked(t); refused != nil { // it calls the model
+		t.answerLocked(refused)
+	} else {
+		agentID := c.agentID()
+		c.finishCommandLocked(t, func() *tty.Ending {
+			ctx, cancel := context.WithTimeout(c.hub.overdue, compactTimeout)
+			defer cancel()
+			done, err := agent.Compact(ctx, agentID)
+			switch refusal, _ := errors.AsType[*operator.StatusError](err); {
+			case refusal != nil && refusal.Status == http.StatusConflict:
+				return busy
+			case err != nil:
+				return tty.Ended(tty.ErrorAgent, "command", "Could not compact: "+operator.Public(err).Error())
+			case done.Status == "failed":
+				return tty.Ended(tty.ErrorAgent, "command", "The agent failed to compact the conversation.")
+			case done.Status == "skipped":
+				return said("There was nothing to compact.")
+			case done.TokensAfter > 0:
+				return said("Compacted from %d to %d tokens.", done.TokensBefore, done.TokensAfter)
+			}
+			return said("Compacted.")
+		})
+	}
+}
+
+func (c *conversation) statusLocked() string {
+	agent, activity := "The agent is down.", "Nothing is running."
+	if info := c.hub.config.Agent.Info(); c.hub.config.Agent.Up() {
+		agent = strings.TrimSuffix("The agent is up, on "+info.Model, ", on ") + "."
+	}
+	if t := c.running; t != nil {
+		activity = fmt.Sprintf("A turn has been running for %s, and is at step %d.", t.run.age().Round(time.Second), t.progress.Steps)
+	}
+	if c.openQuestionLocked() != nil {
+		activity += " It awaits the answer to a question."
+	}
+	return fmt.Sprintf("%s\n%s\n%s waiting, %s attached.", agent, activity, plural(len(c.waiting), "turn"), plural(c.attached, "socket"))
+}
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

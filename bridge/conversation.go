@@ -5,137 +5,146 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
+	"github.com/ttygate/ttygate/bridge/transcript"
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
-const (
-	keepFinished = time.Hour
+const maxWaiting = 8
 
-	// With this many sockets or fewer, whoever queues a frame also writes it, which
-	// saves a thread wake-up. With more, that would hold up the agent's stream.
-	maxDirectFlushes = 2
-)
-
-// A conversation owns its turns, its log and the list of its sessions.
+// A conversation runs its turns one at a time, and knows who is attached.
 type conversation struct {
-	hub *Hub
-	id  string
+	hub    *Hub
+	id     string
+	opened time.Time
 
-	mu        sync.Mutex // guards all below, and the turns; release it with unlock
-	forgotten bool       // no longer in the hub
+	loading    sync.Once // sets the next two
+	transcript *transcript.Transcript
+	loadErr    error
 
+	// Under the hub's lock.
+	users   int
+	erasing chan struct{} // closed when it has been deleted
+
+	mu        sync.Mutex // guards the fields below, the turns and the sessions; see update
 	sessions  []*Session
-	leaving   []*Session // detached, and still writing
-	attached  int        // sessions that are not mere watchers
-	viewers   int        // sessions on the full stream
-	serial    uint64     // of the latest session
-	unflushed []*Session // have new frames that their socket has not been told of
+	attached  int  // sockets that are not mere watchers
+	unwritten bool // the agent's history may lack a message
+	deleted   bool
+	deserted  chan struct{} // closed when attached is 0; nil if nobody waits for that
 
-	busy    bool // a runner exists; it may be between turns
-	running *turn
-	waiting []*turn
-	abandon *time.Timer
-	audits  []audit // of ended turns, to be logged outside the lock
-
-	log        frameLog
-	epoch      string    // set once a full-stream socket has been here; finished turns are then kept
-	parked     bool      // kept only for resuming, and so counted against the budget
-	lastViewed time.Time // when the last such socket left
-
-	mail    mail
-	replies []*reply // sent, and not yet confirmed
+	running  *turn
+	waiting  []*turn
+	commands []*turn // that have no result yet
+	calls    int     // to the agent, which the next turn waits for lest they hit it
+	slot     *Caller // who took the conversation's slot, if it has one
+	abandon  *time.Timer
 }
 
-// unlock settles what follows from any change, releases the lock, and then writes.
-func (c *conversation) unlock() {
-	c.unlockOnly()
-	c.hub.reclaim()
+func (c *conversation) load() error {
+	c.loading.Do(func() {
+		loaded, unwritten, err := c.hub.transcripts.Load(c.id)
+		if c.loadErr = err; err == nil {
+			c.transcript, c.unwritten = loaded, unwritten
+		}
+	})
+	return c.loadErr
 }
 
-// settleLocked derives what depends on the sessions and turns, so that no change can forget to.
-func (c *conversation) settleLocked() {
+// update makes a change under the lock, and draws its consequences, so that no change can forget to.
+// Then, outside the lock, it has the sockets write.
+func (c *conversation) update(changeLocked func()) {
+	defer c.transcript.Flush()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	changeLocked()
 	c.offerQuestionLocked()
+	c.advanceLocked()
 	c.timeAbandonLocked()
-	switch parked := c.epoch != "" && c.viewers == 0; {
-	case parked && !c.parked:
-		c.parked = true
-		c.hub.memory.used.Add(conversationCost)
-	case !parked && c.parked:
-		c.parked = false
-		c.hub.memory.used.Add(-conversationCost)
-	}
-	if c.epoch == "" && c.running == nil {
-		c.log.dropBefore(c.log.next)
-		if len(c.sessions)+len(c.leaving) == 0 && !c.busy && !c.forgotten {
-			c.forgotten = true
-			c.hub.forget(c)
-		}
+	if c.attached == 0 && c.deserted != nil {
+		close(c.deserted)
+		c.deserted = nil
 	}
 }
 
-// unlockOnly is unlock for those that are reclaiming memory themselves.
-func (c *conversation) unlockOnly() {
-	c.settleLocked()
-	var direct [maxDirectFlushes]*Session
-	few := len(c.unflushed) <= len(direct)
-	for i, s := range c.unflushed {
-		s.unflushed = false
-		if few {
-			direct[i] = s
-		} else {
-			s.socket.FlushLater()
-		}
-	}
-	clear(c.unflushed)
-	c.unflushed = c.unflushed[:0]
-	audits := c.audits
-	c.audits = nil
-	c.mu.Unlock()
-
-	for _, s := range direct {
-		if s != nil {
-			s.socket.Flush()
-		}
-	}
-	for _, a := range audits {
-		c.hub.logEnd(c.id, a)
-	}
+// spawn starts work that keeps the conversation in memory. Hub.Run waits for it.
+func (c *conversation) spawn(work func()) {
+	c.hub.retain(c)
+	c.hub.workers.Go(func() {
+		defer c.hub.release(c)
+		work()
+	})
 }
 
-// publishLocked numbers lines, logs them, and queues them for every full-stream socket.
-func (c *conversation) publishLocked(lines []byte) *chunk {
-	k := c.log.append(lines)
-	c.showLocked(k, k.lines)
-	return k
+// callLocked spawns a call to the agent that the next turn waits for.
+func (c *conversation) callLocked(call func()) {
+	c.calls++
+	c.spawn(func() {
+		call()
+		c.update(func() { c.calls-- })
+	})
 }
 
-func (c *conversation) showLocked(k *chunk, lines []byte) {
-	if c.viewers == 0 {
-		return
-	}
-	for _, s := range c.sessions {
-		if s.full {
-			s.pushLocked(entry{chunk: k, lines: lines})
-		}
-	}
-}
+// agentID is the agent's name for the conversation.
+func (c *conversation) agentID() string { return operator.AgentID(c.id, c.transcript.Generation()) }
 
-// emitLocked hands a turn's frames to both its audiences, and empties the batch.
-func (c *conversation) emitLocked(t *turn, out *tty.Batch) {
-	if len(out.Full) > 0 {
-		c.showLocked(c.log.extend(out.Full))
-	}
+// admitLocked says why the conversation can take no turn of this caller's now. Otherwise it has a slot.
+func (c *conversation) admitLocked(t *turn) *tty.Ending {
 	switch {
-	case len(out.Plain) == 0:
-	case t.answering != nil && t.answering.plain:
-		t.answering.keep(out.Plain)
-	case t.plain != nil:
-		t.plain.sendLocked(out.Plain)
+	case c.deleted:
+		return refusedDeleted
+	case t.Live != nil && !t.Live():
+		return refusedWithdrawn
+	case len(c.waiting) >= maxWaiting:
+		c.hub.config.Metrics.Refusals["waiting"].Inc()
+		return refusedQueue
 	}
-	for _, seconds := range out.ToolSeconds {
-		c.hub.config.Metrics.ToolDuration.Observe(seconds)
+	refused := c.hub.admit(t.Caller, c.slot == nil)
+	if refused == nil && c.slot == nil {
+		c.slot = &t.Caller
 	}
-	out.Reset()
+	return refused
+}
+
+// submitLocked is the one door for turns. It commits a turn, to run now or after those before it, or says why not.
+func (c *conversation) submitLocked(t *turn) (refused *tty.Ending) {
+	if refused = c.admitLocked(t); refused != nil {
+		t.body.Close()
+		return refused
+	}
+	if c.running == nil && c.calls == 0 {
+		c.beginLocked(t)
+		return nil
+	}
+	c.transcript.Commit(nil, t.change("waiting"), nil)
+	t.input.Cut(maxWaitingEchoBytes)
+	t.storedText = t.input.Truncated
+	place := slices.IndexFunc(c.waiting, func(other *turn) bool { return t.requeued && !other.requeued })
+	if place < 0 {
+		place = len(c.waiting)
+	}
+	c.waiting = slices.Insert(c.waiting, place, t)
+	return nil
+}
+
+// advanceLocked begins the next turn if it can, and frees the slot when there is none.
+func (c *conversation) advanceLocked() {
+	for c.running == nil && c.calls == 0 && len(c.waiting) > 0 {
+		t := c.waiting[0]
+		c.waiting = slices.Delete(c.waiting, 0, 1)
+		if refused := c.hub.overCap(t.Subject); refused != nil {
+			c.hub.audit(c.id, t, c.endLocked(t, refused))
+			continue
+		}
+		c.hub.slots.Move(c.slot.Holder, t.Holder, 1)
+		c.slot = &t.Caller
+		c.beginLocked(t)
+	}
+	if c.slot != nil && c.running == nil && len(c.waiting) == 0 && !c.compactingLocked() {
+		c.hub.freeSlot(c.slot.Holder) // before the result is out, so that whoever sees it finds the place free
+		c.slot, c.waiting = nil, nil
+	}
 }
 
 // turnsLocked lists the running turn and those that wait.
@@ -146,25 +155,27 @@ func (c *conversation) turnsLocked() []*turn {
 	return append([]*turn{c.running}, c.waiting...)
 }
 
-// findLocked returns the running or waiting turn with this id.
-func (c *conversation) findLocked(id string) *turn {
+// stopSomeLocked stops turns, for a socket or for nobody, and returns them.
+func (c *conversation) stopSomeLocked(why *tty.Ending, by *Session, which func(*turn) bool) (stopped []*turn) {
 	for _, t := range c.turnsLocked() {
-		if t.id == id {
-			return t
+		if which(t) {
+			c.stopLocked(t, why, by != nil && by.isSocket() && by.Subject == t.Subject)
+			stopped = append(stopped, t)
 		}
 	}
-	return nil
+	return stopped
 }
 
-// orphanedLocked reports whether t is a client's turn whose socket has gone.
-func (c *conversation) orphanedLocked(t *turn) bool {
-	return t.prompt == nil && !slices.ContainsFunc(c.sessions, func(s *Session) bool { return s.turn == t })
+func awaitResults(turns []*turn) {
+	for _, t := range turns {
+		<-t.done
+	}
 }
 
-// timeAbandonLocked runs the abandon timer for as long as a client's turn has nobody attached.
+// timeAbandonLocked runs the abandon timer for as long as a socket's turn has nobody attached.
 func (c *conversation) timeAbandonLocked() {
-	abandonable := func(t *turn) bool { return t.prompt == nil && t.stopped == nil }
-	alone := c.attached == 0 && (c.running != nil && abandonable(c.running) || slices.ContainsFunc(c.waiting, abandonable))
+	abandonable := func(t *turn) bool { return t != nil && t.source == fromSocket && t.stopped == nil }
+	alone := c.attached == 0 && (abandonable(c.running) || slices.ContainsFunc(c.waiting, abandonable))
 	switch {
 	case !alone && c.abandon != nil:
 		c.abandon.Stop()
@@ -172,36 +183,29 @@ func (c *conversation) timeAbandonLocked() {
 	case alone && c.abandon == nil:
 		var timer *time.Timer
 		timer = time.AfterFunc(c.hub.config.AbandonAfter, func() {
-			c.mu.Lock()
-			defer c.unlock()
-			for _, t := range c.turnsLocked() {
-				if c.abandon == timer && abandonable(t) {
-					c.stopLocked(t, abandoned)
-				}
-			}
+			c.update(func() {
+				c.stopSomeLocked(abandoned, nil, func(t *turn) bool { return c.abandon == timer && abandonable(t) })
+			})
 		})
 		c.abandon = timer
 	}
 }
 
-// finishedBeforeLocked is the first seq that is not part of a finished turn.
-func (c *conversation) finishedBeforeLocked() uint64 {
-	if c.running != nil {
-		return c.running.firstSeq
+// endInterruptedLocked gives a result to a turn that a crash cut off.
+func (c *conversation) endInterruptedLocked(id string) {
+	e := c.transcript.Turn(id)
+	if e == nil {
+		return
 	}
-	return c.log.next
+	t := &turn{
+		Caller: Caller{Subject: e.Subject}, input: tty.Input{ID: id, At: e.At}, done: make(chan struct{}), committed: true,
+		seq: e.Seq, owed: e.Owed, progress: tty.Progress{Steps: e.Steps, Model: e.Model, Usage: tty.Usage(e.Usage)},
+	}
+	c.transcript.NewEpoch()
+	c.hub.audit(c.id, t, c.endLocked(t, interrupted))
 }
 
-func (c *conversation) expireLocked(now time.Time) {
-	c.log.expire(now.Add(-keepFinished), c.finishedBeforeLocked())
-	if now.Sub(c.lastViewed) > keepFinished {
-		c.endEpochLocked()
-	}
-}
-
-// endEpochLocked lets go of a log that has no viewer and nothing to resume.
-func (c *conversation) endEpochLocked() {
-	if c.epoch != "" && c.viewers == 0 && c.log.size == 0 && !c.busy {
-		c.epoch = ""
-	}
+// publishLocked commits a frame that is not the agent's own.
+func (c *conversation) publishLocked(line []byte, event store.Event) {
+	c.transcript.Commit(line, &store.Change{Event: event}, nil)
 }

@@ -1,97 +1,123 @@
-// Package bridge owns conversations and their turns. It takes clients' frames
-// from sessions, runs turns on the agent, and queues the frames that result.
+// Package bridge decides whose turn runs next in each conversation, and sees to cancels, questions and steering.
 //
-// Locks are taken in this order: a conversation's, then the hub's or a queue's.
-// None is held across I/O.
+// Whatever starts a turn submits it to its conversation, and whatever shows frames reads the
+// conversation's transcript. Locks are taken in this order: a conversation's, the hub's, a transcript's, the store's.
 package bridge
 
 import (
 	"context"
-	"errors"
-	"maps"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
+	"github.com/ttygate/ttygate/bridge/transcript"
+	"github.com/ttygate/ttygate/bridge/tty"
 	"github.com/ttygate/ttygate/metrics"
 )
 
+// A running turn's frames are committed this often, which keeps each within a second.
+const saveEvery = 750 * time.Millisecond
+
 // Config is what a Hub works with.
 type Config struct {
-	Agent   *operator.Client
-	Mailbox Mailbox
-	Spool   *Spool
+	Agent *operator.Client
+	Store *store.Store
+	Spool *Spool
+	// Buffer is the memory for what clients send or cause. Transcripts may use a quarter as much again, twice.
+	Buffer *limit.Limiter
+	// BeforeTurn writes the messages before a seq to the agent's history, and reports whether that was done in time.
+	BeforeTurn func(ctx context.Context, conversation string, seq uint64) bool
+	// Holder says whose share a scheduled turn of a subject's uses.
+	Holder func(subject, conversation string) string
 
 	Handle, Name, Description string
 
 	AbandonAfter time.Duration
+	TurnTimeout  time.Duration // 0 is none
+	MonthlyUSD   *float64      // for a subject with no cap of its own
 	MaxTurns     int
-	MaxBuffer    int64 // all logs and queues together
+	Events       bool // store an event for each turn and question
 
 	Log     zerolog.Logger
+	Access  *limit.Log
 	Metrics *metrics.Metrics
 }
 
-// A Mailbox keeps messages until a socket has them.
-type Mailbox interface {
-	Attached(conversation string)
-	HoldReply(conversation, id, text string) error
-	AwaitHistory(ctx context.Context, conversation string)
+// A Caller is who a turn is run for.
+type Caller struct {
+	Subject  string
+	Holder   string      // whose share of each limit it uses; "" has none
+	Operator bool        // looks into others' conversations
+	AsOwner  bool        // is there only because it owns the conversation
+	Live     func() bool // reports whether its credential still holds; may be nil
 }
 
-// A Hub holds every conversation. Its methods are safe for concurrent use.
+// A Hub holds the conversations that are in use. Its methods are safe for concurrent use.
 type Hub struct {
-	config  Config
-	memory  budget
-	runners sync.WaitGroup
+	config      Config
+	transcripts *transcript.Set
+	slots       *limit.Limiter // one for each conversation that has turns
+	caps        caps
+	workers     sync.WaitGroup
 
 	// calls outlives single turns, and ends with Run.
 	calls    context.Context
 	endCalls context.CancelFunc
-	// outsiders ends when a drain has timed out.
-	outsiders      context.Context
-	abortOutsiders context.CancelFunc
+	// overdue ends when a drain has timed out.
+	overdue     context.Context
+	markOverdue context.CancelFunc
 
 	mu            sync.Mutex
 	conversations map[string]*conversation
-	busy          map[*conversation]time.Time // those with turns, and when their turn began
-	idle          chan struct{}               // closed when busy empties; nil if nobody waits
+	timings       map[*timing]struct{} // of the running turns
+	idle          chan struct{}        // closed when no slot is taken; nil if nobody waits
 	draining      bool
 }
 
-// NewHub returns an empty hub.
-func NewHub(config Config) *Hub {
+// NewHub returns a hub. It ends the turns that a crash left unfinished.
+func NewHub(config Config) (*Hub, error) {
+	m := config.Metrics
 	h := &Hub{
-		config:        config,
-		conversations: make(map[string]*conversation),
-		busy:          make(map[*conversation]time.Time),
+		config: config, conversations: map[string]*conversation{}, timings: map[*timing]struct{}{},
+		slots: limit.New("turns", "the running turns (TTY_MAX_TURNS)", int64(config.MaxTurns), m),
+		transcripts: &transcript.Set{
+			Store: config.Store, MaxMemory: config.Buffer.Total() / 4, AsMessage: tty.AsMessage, Metrics: m,
+			Log: config.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
+		},
 	}
-	h.memory.limit = config.MaxBuffer
 	h.calls, h.endCalls = context.WithCancel(context.Background())
-	h.outsiders, h.abortOutsiders = context.WithCancel(context.Background())
-	config.Metrics.BufferBytes.From(func() float64 { return float64(h.memory.used.Load()) })
-	config.Metrics.SpoolBytes.From(func() float64 { return float64(config.Spool.Used()) })
-	config.Metrics.OldestTurn.From(h.oldestTurnSeconds)
-	return h
+	h.overdue, h.markOverdue = context.WithCancel(context.Background())
+	m.BufferBytes.From(func() float64 { return float64(h.transcripts.Memory() + config.Buffer.Used()) })
+	m.OldestTurn.From(h.longestSince(func(t *timing) *atomic.Int64 { return &t.began }))
+	m.ModelSilence.From(h.longestSince(func(t *timing) *atomic.Int64 { return &t.silentSince }))
+	unfinished, err := store.Read(config.Store, func(tx *store.Tx) []store.Entry {
+		h.caps.own = tx.Caps()
+		return tx.Unfinished()
+	})
+	for _, e := range unfinished {
+		_ = h.with(e.Conversation, func(c *conversation) { c.endInterruptedLocked(e.ID) }) // logged, and it harms no other
+	}
+	return h, err
 }
 
-// Run expires old logs until ctx ends. It then aborts what still runs, and waits for it.
+// Run saves running turns until ctx ends. It then aborts what still runs, and waits for it.
 func (h *Hub) Run(ctx context.Context) {
-	sweep := time.NewTicker(time.Minute)
-	defer sweep.Stop()
-	for {
+	saves := time.NewTicker(saveEvery)
+	defer saves.Stop()
+	for ctx.Err() == nil {
 		select {
-		case now := <-sweep.C:
-			h.each(func(c *conversation) { c.expireLocked(now) })
+		case <-saves.C:
 		case <-ctx.Done():
 			h.endCalls()
 			h.Drain(ctx)
-			h.runners.Wait()
-			return
+			h.workers.Wait()
 		}
+		h.each(func(c *conversation) { c.transcript.Save() })
 	}
 }
 
@@ -101,31 +127,26 @@ func (h *Hub) Drain(ctx context.Context) {
 	h.mu.Lock()
 	h.draining = true
 	h.mu.Unlock()
-	h.each(func(c *conversation) {
-		for len(c.waiting) > 0 {
-			c.stopLocked(c.waiting[0], drained)
-		}
-	})
-	if h.Idle(ctx) == nil {
-		return
+	h.stopAll(drained, func(t *turn) bool { return t.run == nil })
+	if h.Idle(ctx) != nil {
+		h.markOverdue()
+		h.stopAll(drained, func(*turn) bool { return true })
 	}
-	h.abortOutsiders()
-	var ending []chan struct{}
+}
+
+// stopAll stops turns in every conversation, and waits for their results.
+func (h *Hub) stopAll(why *tty.Ending, which func(*turn) bool) {
+	var stopped []*turn
 	h.each(func(c *conversation) {
-		if c.running != nil {
-			c.stopLocked(c.running, drained)
-			ending = append(ending, c.running.done)
-		}
+		c.update(func() { stopped = append(stopped, c.stopSomeLocked(why, nil, which)...) })
 	})
-	for _, done := range ending {
-		<-done
-	}
+	awaitResults(stopped)
 }
 
 // Idle returns once no turn is running.
 func (h *Hub) Idle(ctx context.Context) error {
 	h.mu.Lock()
-	if len(h.busy) == 0 {
+	if h.slots.Used() == 0 {
 		h.mu.Unlock()
 		return nil
 	}
@@ -142,101 +163,99 @@ func (h *Hub) Idle(ctx context.Context) error {
 	}
 }
 
-// lock returns a conversation, locked, and makes it if need be.
-func (h *Hub) lock(id string) *conversation {
-	for {
-		h.mu.Lock()
-		c := h.conversations[id]
-		if c == nil {
-			c = &conversation{hub: h, id: id, log: frameLog{memory: &h.memory, next: 1}}
-			h.conversations[id] = c
-		}
-		h.mu.Unlock()
-		c.mu.Lock()
-		if !c.forgotten {
-			return c
-		}
-		c.mu.Unlock()
+// admit says why a caller may start no turn now. Otherwise it takes a slot, if asked to.
+func (h *Hub) admit(caller Caller, takeSlot bool) *tty.Ending {
+	if refused := h.overCap(caller.Subject); refused != nil {
+		return refused
 	}
-}
-
-func (h *Hub) all() []*conversation {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Collect(maps.Values(h.conversations))
-}
-
-// each visits every conversation under its lock.
-func (h *Hub) each(visit func(*conversation)) {
-	for _, c := range h.all() {
-		c.mu.Lock()
-		visit(c)
-		c.unlock()
-	}
-}
-
-func (h *Hub) forget(c *conversation) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	delete(h.conversations, c.id)
-}
-
-// admit says why a conversation may take no turn now. Otherwise it counts as busy until release.
-func (h *Hub) admit(c *conversation, newRunner bool) *cause {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	_, busy := h.busy[c]
-	switch {
-	case h.draining:
+	if h.draining {
 		return refusedDraining
-	case busy:
-	case len(h.busy) >= h.config.MaxTurns:
-		return refusedBusy
-	default:
-		h.busy[c] = time.Now()
 	}
-	if newRunner {
-		h.runners.Add(1)
+	if !takeSlot {
+		return nil
+	}
+	if err := h.slots.Take(caller.Holder, 1); limit.IsOverShare(err) {
+		return refusedShare
+	} else if err != nil {
+		return refusedBusy
 	}
 	return nil
 }
 
-// Outside makes room for a turn that runs past the hub, through the operator proxy.
-// Until done is called it counts for the limit on turns and for Idle, and a drain that times out calls abort.
-func (h *Hub) Outside(abort func()) (done func(), err error) {
-	c := new(conversation)
-	if refused := h.admit(c, true); refused != nil {
-		return nil, errors.New(refused.reply)
-	}
-	stop := context.AfterFunc(h.outsiders, abort)
-	return func() {
-		stop()
-		h.release(c)
-		h.runners.Done()
-	}, nil
-}
-
-func (h *Hub) began(c *conversation, at time.Time) {
+func (h *Hub) freeSlot(holder string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.busy[c] = at
-}
-
-func (h *Hub) release(c *conversation) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	delete(h.busy, c)
-	if len(h.busy) == 0 && h.idle != nil {
+	if h.slots.Give(holder, 1); h.idle != nil && h.slots.Used() == 0 {
 		close(h.idle)
 		h.idle = nil
 	}
 }
 
-func (h *Hub) oldestTurnSeconds() (oldest float64) {
+// open returns a conversation, which stays in memory until release.
+func (h *Hub) open(id string) (*conversation, error) {
+	h.mu.Lock()
+	c := h.conversations[id]
+	for c != nil && c.erasing != nil {
+		erased := c.erasing
+		h.mu.Unlock()
+		<-erased
+		h.mu.Lock()
+		c = h.conversations[id]
+	}
+	if c == nil {
+		c = &conversation{hub: h, id: id, opened: time.Now()}
+		h.conversations[id] = c
+	}
+	c.users++
+	h.mu.Unlock()
+	if err := c.load(); err != nil {
+		h.release(c)
+		return nil, err
+	}
+	return c, nil
+}
+
+func (h *Hub) retain(c *conversation) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, began := range h.busy {
-		oldest = max(oldest, time.Since(began).Seconds())
+	c.users++
+}
+
+// release forgets a conversation that nothing uses, unless a failing disk has yet to take some of it.
+func (h *Hub) release(c *conversation) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if c.users--; c.users == 0 && (c.transcript == nil || c.transcript.Release()) && h.conversations[c.id] == c {
+		delete(h.conversations, c.id)
 	}
-	return oldest
+}
+
+// with makes one change to a conversation.
+func (h *Hub) with(id string, changeLocked func(*conversation)) error {
+	c, err := h.open(id)
+	if err != nil {
+		return err
+	}
+	defer h.release(c)
+	c.update(func() { changeLocked(c) })
+	return nil
+}
+
+// each visits every conversation that is in memory.
+func (h *Hub) each(visit func(*conversation)) {
+	h.mu.Lock()
+	all := make([]*conversation, 0, len(h.conversations))
+	for _, c := range h.conversations {
+		c.users++
+		all = append(all, c)
+	}
+	h.mu.Unlock()
+	for _, c := range all {
+		if c.load() == nil {
+			visit(c)
+		}
+		h.release(c)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
@@ -17,89 +18,105 @@ const (
 	lastAskPoll  = time.Second
 	// Short, since the turn's result waits for it.
 	settleTimeout = 400 * time.Millisecond
+
+	nobodyThere = "Nobody is there to answer. Go on with your best judgement, or say in your reply what you need to know."
 )
 
-// A question is one AskUser call. Its fields are under the conversation's lock.
+// A question is one AskUser call.
 type question struct {
-	call   int             // the translator's ordinal
-	open   context.Context // ends with the call
-	close  context.CancelFunc
-	ask    *operator.Ask // the latest snapshot; nil until it is found
-	seq    uint64        // of that snapshot's frame
-	answer *answering    // the latest attempt
+	turn  *turn
+	open  context.Context // ends with the call
+	close context.CancelFunc
+
+	// Under the conversation's lock.
+	ask     *operator.Ask // the latest snapshot; nil until it is found
+	givenTo string        // the subject whose plain socket got it as a result
+	cutOff  bool          // the stream ended while the call was open
+	answer  *answer       // on its way to the agent
 }
 
-// openQuestionLocked returns the question that can be answered now, or nil.
+// name is the id of the frames that put the active question to plain sockets.
+func (q *question) name() string {
+	return q.ask.InteractionID + "-" + strconv.Itoa(q.ask.ActiveQuestionIndex)
+}
+
+// openQuestionLocked returns the question that a client can answer now, or nil.
 func (c *conversation) openQuestionLocked() *question {
 	t := c.running
-	if t == nil || t.stopped != nil || t.question == nil || t.question.open.Err() != nil || t.question.ask.Active() == nil {
+	if t == nil || t.stopped != nil || t.source != fromSocket {
 		return nil
 	}
-	return t.question
+	if q := t.run.question; q != nil && q.open.Err() == nil && q.ask.Active() != nil {
+		return q
+	}
+	return nil
 }
 
 // followQuestionLocked keeps one watcher on the turn's open AskUser call.
 func (c *conversation) followQuestionLocked(t *turn) {
-	call := t.translator.Asking()
-	if t.question != nil && t.question.call == call {
+	r := t.run
+	if r.question != nil {
+		r.question.close()
+	}
+	if t.progress.Asking == 0 {
 		return
 	}
-	c.closeQuestionLocked(t)
-	if call == 0 || t.translator.Ending != nil {
-		return
-	}
-	q := &question{call: call}
+	q := &question{turn: t}
 	q.open, q.close = context.WithCancel(context.Background())
-	t.question = q
-	t.asking.Go(func() {
+	r.question = q
+	r.asking.Go(func() {
 		if c.findQuestion(q) {
 			<-q.open.Done()
-			c.settleQuestion(t, q)
+			c.settleQuestion(q)
 		}
 	})
 }
 
-func (c *conversation) closeQuestionLocked(t *turn) {
-	if t.question != nil {
-		t.question.close()
-	}
-}
-
-func (c *conversation) findQuestion(q *question) bool {
+// findQuestion reports whether the question was found. If its turn has nobody to ask, it is answered at once.
+func (c *conversation) findQuestion(q *question) (found bool) {
+	agent, agentID := c.hub.config.Agent, q.turn.run.agentID
 	for pause := firstAskPoll; ; pause = min(2*pause, lastAskPoll) {
 		select {
 		case <-q.open.Done():
-			return false
+			return found
 		case <-time.After(pause):
 		}
-		if ask, _ := c.hub.config.Agent.PendingAsk(q.open, c.id); ask.Active() != nil {
-			c.mu.Lock()
-			defer c.unlock()
-			c.updateQuestionLocked(q, ask)
+		ask, _ := agent.PendingAsk(q.open, agentID)
+		if ask.Active() == nil {
+			continue
+		}
+		found = true
+		if c.update(func() { c.updateQuestionLocked(q, ask) }); q.turn.source == fromSocket {
+			return true
+		}
+		var answers []operator.Answer
+		for _, unanswered := range ask.Questions[ask.ActiveQuestionIndex:] {
+			answers = append(answers, operator.Answer{QuestionID: unanswered.ID, SelectedOptionIDs: []string{}, CustomReply: nobodyThere})
+		}
+		if verdict, _ := agent.Answer(q.open, agentID, ask.InteractionID, answers); verdict.Accepted {
+			c.update(func() { c.updateQuestionLocked(q, verdict.Snapshot) })
 			return true
 		}
 	}
 }
 
 // settleQuestion tells viewers what became of a question whose call has ended.
-func (c *conversation) settleQuestion(t *turn, q *question) {
-	c.mu.Lock()
-	defer c.unlock()
-	if a := q.answer; a != nil { // its verdict has the final snapshot
-		c.unlock()
-		limit := time.AfterFunc(settleTimeout, a.abort)
-		<-a.done
+func (c *conversation) settleQuestion(q *question) {
+	var onItsWay *answer
+	if c.update(func() { onItsWay = q.answer }); onItsWay != nil { // its verdict has the final snapshot
+		limit := time.AfterFunc(settleTimeout, onItsWay.abort)
+		<-onItsWay.done
 		limit.Stop()
-		c.mu.Lock()
 	}
-	if q.ask.Status != "pending" {
+	var final operator.Ask
+	var cutOff bool
+	if c.update(func() { final, cutOff = *q.ask, q.cutOff || q.turn.stopped != nil }); final.Status != "pending" {
 		return
 	}
 
 	// What the agent would say, should it be gone or have no route for asking.
-	final := *q.ask
 	switch {
-	case t.stopped != nil || t.translator.Asking() == q.call:
+	case cutOff:
 		final.Status = "cancelled"
 	case !final.ExpiresAt.IsZero() && time.Until(final.ExpiresAt) < time.Second:
 		final.Status = "expired"
@@ -107,18 +124,14 @@ func (c *conversation) settleQuestion(t *turn, q *question) {
 		final.Status = "answered"
 	}
 	final.Fields = maps.Clone(final.Fields)
-	final.Fields["status"] = final.Status
-
-	if final.Status != "cancelled" {
-		c.unlock()
+	if final.Fields["status"] = final.Status; final.Status != "cancelled" {
 		ctx, cancel := context.WithTimeout(c.hub.calls, settleTimeout)
 		defer cancel()
 		if told, _ := c.hub.config.Agent.SettledAsk(ctx, final.InteractionID); told != nil && told.Status != "pending" {
 			final = *told
 		}
-		c.mu.Lock()
 	}
-	c.updateQuestionLocked(q, &final)
+	c.update(func() { c.updateQuestionLocked(q, &final) })
 }
 
 // updateQuestionLocked publishes a snapshot, if it is news.
@@ -128,32 +141,40 @@ func (c *conversation) updateQuestionLocked(q *question, ask *operator.Ask) {
 		ask.Status == "pending" && ask.ActiveQuestionIndex <= old.ActiveQuestionIndex) {
 		return
 	}
-	q.ask, q.seq = ask, c.publishLocked(tty.Asked(ask.Fields)).first
+	var event store.Event
+	if old == nil {
+		event = c.hub.event("question.asked", c.id, q.turn, c.attached > 0 && q.turn.source == fromSocket)
+	}
+	q.ask, q.givenTo = ask, ""
+	c.publishLocked(tty.Asked(ask.Fields), event)
 }
 
-// offerQuestionLocked sees to it that each plain socket whose next input would be an answer has seen the question.
+// offerQuestionLocked sees to it that each plain socket whose next input could be an answer has seen the question.
 func (c *conversation) offerQuestionLocked() {
-	q, t := c.openQuestionLocked(), c.running
-	if q == nil || t.answering != nil {
+	q := c.openQuestionLocked()
+	if q == nil || q.answer != nil {
 		return
 	}
-	name := q.ask.InteractionID + "-" + strconv.Itoa(q.ask.ActiveQuestionIndex)
-	if s := t.plain; s != nil {
-		var out tty.Batch
-		t.translator.PlainResult(&out, tty.Ended(tty.OK, tty.QuestionText(q.ask)))
-		s.sendLocked(out.Plain)
-		s.shown, s.turn, t.plain = name, nil, nil
-	}
+	t, name := q.turn, q.name()
 	for _, s := range c.sessions {
-		if !s.full && s.turn == nil && s.shown != name {
+		switch {
+		case !s.isPlain():
+		case slices.Contains(t.awaiting, s): // the question ends the socket's turn, while the run goes on
+			asked := tty.Result{Ending: tty.Ended(tty.OK, "", tty.QuestionText(q.ask)), ID: name, At: time.Now()}
+			asked.Steps = max(1, t.progress.Steps-s.stepsBefore)
+			s.reader.Unfollow()
+			s.reader.Send(asked.Line())
+			s.leaveLocked(t)
+			s.shown, q.givenTo = name, s.Subject
+		case s.turn == nil && s.shown != name:
 			s.shown = name
-			s.sendLocked(tty.Message(name, tty.QuestionText(q.ask)))
+			s.reader.Send(tty.Message(name, tty.QuestionText(q.ask), time.Now()))
 		}
 	}
 
 	// A client that interrupted this run by reconnecting would wait behind it until the question expired.
-	canAnswer := func(s *Session) bool { return !s.watch && (s.full || s.turn == nil) }
+	canAnswer := func(s *Session) bool { return s.kind == fullSocket || s.isPlain() && s.turn == nil }
 	if c.attached > 0 && !slices.ContainsFunc(c.sessions, canAnswer) {
-		c.stopLocked(t, unanswered)
+		c.stopLocked(t, unanswered, slices.ContainsFunc(c.waiting, func(next *turn) bool { return next.Subject == t.Subject }))
 	}
 }

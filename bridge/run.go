@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -10,106 +11,161 @@ import (
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
-var batches = sync.Pool{New: func() any { return new(tty.Batch) }}
+// A run is a turn's time with the agent.
+type run struct {
+	*timing
+	agentID string
+	live    context.Context    // ends when its connection must close
+	hangUp  context.CancelFunc // ends live
+	started chan struct{}      // closed when the agent takes live input
+	asking  sync.WaitGroup     // calls about questions, which its result waits for
 
-func recycle(out *tty.Batch) {
-	if cap(out.Full)+cap(out.Plain) <= 1<<20 { // one huge line should not stay in memory
-		out.Reset()
-		batches.Put(out)
-	}
+	translator tty.Translator // the runner's, until the result
+	excess     int64          // what the translator holds of the buffer
+
+	// Under the conversation's lock.
+	sent     bool // the agent may have it
+	timers   []*time.Timer
+	question *question
+	steers   []*steer
 }
 
-var errBrokenStream = errors.New("the agent's stream ended before the turn did")
+func (h *Hub) newRun(agentID string) *run {
+	r := &run{timing: h.startTiming(), agentID: agentID, started: make(chan struct{})}
+	r.live, r.hangUp = context.WithCancel(context.Background())
+	return r
+}
+
+var batches = sync.Pool{New: func() any { return new(tty.Batch) }}
 
 // run takes the running turn from its request to its result.
-func (c *conversation) run(t *turn) {
-	config := &c.hub.config
-	config.Mailbox.AwaitHistory(t.live, c.id)
-
-	logStart := sync.OnceFunc(func() { c.hub.logTurn(c.id, t).Msg("turn started") })
-	stream, err := config.Agent.OpenTurn(t.live, t.body.Reader(), func() error { return c.sending(t) }, logStart)
+func (c *conversation) run(t *turn, unwritten bool) {
+	h, r := c.hub, t.run
+	if unwritten && !h.config.BeforeTurn(r.live, c.id, t.seq) {
+		c.update(func() { c.unwritten = true })
+	}
+	logStart := sync.OnceFunc(func() { h.logTurn(c.id, t).Msg("turn started") })
+	request := operator.Request{Conversation: r.agentID, Model: t.model, Effort: t.effort, NoQuestions: t.source != fromSocket, Input: t.body.Reader()}
+	stream, err := h.config.Agent.OpenTurn(r.live, &request, func() error { return c.sending(t) }, logStart)
 	logStart()
 	t.body.Close()
 	if err == nil {
-		err = c.relay(t, stream) // returns locked
-	} else {
-		c.mu.Lock()
+		err = c.relay(t, stream)
 	}
 
-	// Frames about a question belong before the result.
-	c.closeQuestionLocked(t)
-	if t.question != nil {
-		c.unlock()
-		t.asking.Wait()
-		c.mu.Lock()
+	// Frames about a question or a steer belong before the result.
+	if r.question != nil { // only this goroutine sets it
+		c.update(func() {
+			r.question.cutOff = r.translator.Asking != 0
+			r.question.close()
+		})
+		r.asking.Wait()
 	}
-	ending, causeName := conclude(t, err)
-	unreceived := c.endLocked(t, ending, causeName)
-	if t.deadline != nil {
-		t.deadline.Stop()
-	}
-	c.unlock()
-
+	c.update(func() {
+		t.progress = r.translator.Progress
+		for _, timer := range r.timers {
+			timer.Stop()
+		}
+		for _, s := range r.steers {
+			c.reportUnreadLocked(t, s)
+		}
+		h.stopTiming(r.timing)
+		c.endLocked(t, conclude(r.translator.Ending, t.stopped, err))
+	})
+	h.audit(c.id, t, t.ending)
 	if stream != nil {
 		stream.Close(err == nil)
 	}
-	t.hangUp()
-	c.hold(unreceived)
+	r.hangUp()
+	h.config.Buffer.Give(t.Holder, r.excess)
 }
 
 // sending is the last moment at which a turn can be held back.
 func (c *conversation) sending(t *turn) error {
 	c.mu.Lock()
-	t.sent = t.stopped == nil
+	t.run.sent = t.stopped == nil
 	c.mu.Unlock()
-	if !t.sent {
-		return t.live.Err()
+	if t.run.sent && t.starting != nil && t.starting() != nil { // its schedule has gone, or cannot be marked
+		c.update(func() { t.run.sent, t.stopped = false, cancelled })
 	}
-	if t.prompt != nil {
-		return t.prompt.starting()
+	if !t.run.sent {
+		return context.Canceled
 	}
 	return nil
 }
 
-// relay translates the stream until its terminal frame. It returns with the
-// conversation locked, so that the last frames and the result share a write.
+// relay translates the stream into the transcript, until its terminal frame.
+// It leaves the last frames unflushed, so that they share a write with the result.
 func (c *conversation) relay(t *turn, stream *operator.Stream) error {
-	out := batches.Get().(*tty.Batch)
-	defer recycle(out)
-
-	c.mu.Lock()
-	close(t.accepted)
-	t.translator.Accept(out)
-	c.emitLocked(t, out)
-	if stream.Buffered() {
-		c.mu.Unlock() // step 1 can share a write with what is here already
-	} else {
-		c.unlock()
+	out, translator := batches.Get().(*tty.Batch), &t.run.translator
+	defer func() {
+		if out.Reset(); cap(out.Lines) <= 1<<20 { // one huge line should not stay in memory
+			batches.Put(out)
+		}
+	}()
+	var noted tty.Progress
+	publish := func() {
+		c.transcript.Append(out.Lines)
+		if out.Reset(); noted == translator.Progress {
+			c.transcript.Flush()
+		} else {
+			noted = translator.Progress
+			c.update(func() { c.noteProgressLocked(t, noted) })
+		}
+	}
+	if translator.Accept(out); !stream.Buffered() { // else step 1 can share a write with what is here already
+		publish()
 	}
 	for {
 		lines, readErr := stream.Lines()
-		c.hub.reclaim() // first, or every running turn would add a line to memory that is full
-		c.mu.Lock()
-		spoke := t.translator.Spoke
-		err := t.translator.Feed(out, lines)
-		c.emitLocked(t, out)
-		c.countExcessLocked(t)
-		c.followQuestionLocked(t)
-		if t.translator.Spoke != spoke {
-			c.hub.config.Metrics.FirstOutput.Observe(time.Since(t.began).Seconds())
-		}
-
+		err := c.hub.translate(t, out, lines)
 		cutShort := readErr != nil && !bytes.HasSuffix(lines, []byte("\n"))
 		switch {
-		case t.translator.Ending != nil:
-			return nil
-		case errors.Is(readErr, operator.ErrLineTooLong):
-			return readErr
-		case err != nil && !cutShort:
-			return err
-		case readErr != nil:
-			return errBrokenStream
+		case translator.Ending != nil:
+			err = nil
+		case errors.Is(readErr, operator.ErrLineTooLong), cutShort, err == nil && readErr != nil:
+			err = readErr
+		case err == nil:
+			publish()
+			continue
 		}
-		c.unlock()
+		c.transcript.Append(out.Lines)
+		return err
+	}
+}
+
+// translate feeds a turn's translator, and measures what comes of it.
+func (h *Hub) translate(t *turn, out *tty.Batch, lines []byte) error {
+	r, m := t.run, h.config.Metrics
+	spoke := r.translator.Spoke
+	err := r.translator.Feed(out, lines)
+	if r.heard(r.translator.AwaitsModel()); r.translator.Spoke != spoke {
+		m.FirstOutput.Observe(r.age().Seconds())
+	}
+	for _, seconds := range out.ToolSeconds {
+		m.ToolDuration.Observe(seconds)
+	}
+	if more := int64(r.translator.Excess()) - r.excess; more < 0 {
+		h.config.Buffer.Give(t.Holder, -more)
+	} else if more > 0 && (h.config.Buffer.Used()+more > h.config.Buffer.Total()/2 || h.config.Buffer.Take(t.Holder, more) != nil) {
+		// A very long round may take half of the buffer, which leaves room for requests.
+		r.translator.Shrink()
+		h.config.Buffer.Give(t.Holder, r.excess)
+	}
+	r.excess = int64(r.translator.Excess())
+	return err
+}
+
+func (c *conversation) noteProgressLocked(t *turn, progress tty.Progress) {
+	before := t.progress
+	t.progress = progress
+	if progress.Started && !before.Started {
+		close(t.run.started)
+	}
+	if progress.Usage != before.Usage || progress.Steps != before.Steps {
+		c.transcript.Note(t.entry("running"))
+	}
+	if progress.Asking != before.Asking {
+		c.followQuestionLocked(t)
 	}
 }

@@ -2,206 +2,203 @@ package bridge
 
 import (
 	"cmp"
-	"crypto/rand"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
+	"github.com/ttygate/ttygate/bridge/transcript"
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
-// A Socket carries a session's frames. None of its methods may wait for the client.
-type Socket interface {
-	// Flush writes what Take gives, as far as it can at once.
-	Flush()
-	// FlushLater has another goroutine do so. It may be called under a lock.
-	FlushLater()
-	// Shed closes the socket for being too slow: with a reason, or else at once. It may be called under a lock.
-	Shed(atOnce bool)
+// An Eviction is why the hub sends a client away.
+type Eviction int
+
+// The evictions.
+const (
+	Deleted   Eviction = iota // its conversation
+	Withdrawn                 // its right to be there
+)
+
+// A Sink carries a session's frames to its client. None of its methods may wait for the client.
+type Sink interface {
+	transcript.Sink
+	// Evict closes the connection. It is called under a lock.
+	Evict(Eviction)
 }
 
 // An Attachment says who is attaching to what.
 type Attachment struct {
-	Conversation string
-	Subject      string
-	Expires      time.Time
-	Full         bool
-	Watch        bool  // read-only; it sees the full stream
-	MaxMessage   int64 // only reported to the client; the edge enforces it
-
-	Resume bool
-	Epoch  string
-	After  uint64
+	Caller
+	Conversation  string
+	Scope         string // only reported, as are the next two
+	Expires       time.Time
+	MaxMessage    int64
+	Full          bool
+	Watch         bool // read-only; it sees the full stream
+	CancelOnClose bool
+	Start         transcript.Start
 }
 
-// A Session is one socket's place in a conversation.
-// Handle, Answered and Detach are for the socket's reader, one call at a time.
-type Session struct {
-	conversation *conversation
-	socket       Socket
-	subject      string
-	full, watch  bool
-	after        uint64 // the last frame that an earlier socket of the client's got
-	serial       uint64 // rises with each session of the conversation
-	firstSeq     uint64 // the first logged frame that it was sent
+// What a session is sent.
+type kind uint8
 
-	queue    queue
-	unprobed atomic.Bool // it owes a receipt that no probe has asked for
+const (
+	plainSocket kind = iota
+	fullSocket
+	watchSocket
+	turnResult // an HTTP caller's
+	turnStream
+)
+
+// A Session is one client's place in a conversation: a socket's, or that of an HTTP caller who awaits a turn.
+// The edge writes what its Reader takes. The other methods are for one goroutine.
+type Session struct {
+	Caller
+	conversation  *conversation
+	kind          kind
+	scope         string
+	since         time.Time
+	cancelOnClose bool
+
+	// Set once, by Start.
+	sink   Sink
+	reader *transcript.Reader
 
 	// Under the conversation's lock.
-	turn      *turn      // the one whose result it awaits
-	shown     string     // the last question that a plain socket was shown
-	probed    uint64     // the last probe that it was sent
-	receipts  []*receipt // that it owes
-	unflushed bool
+	turn        *turn  // the one whose result it awaits
+	stepsBefore int    // that the run had taken when a plain socket's turn began as an answer
+	shown       string // the last question that a plain socket was shown
+	outcome     Outcome
 }
 
-// Attach joins a socket to a conversation, and queues hello and any replay.
-// It calls bind with the session before the socket is first asked to flush.
-func (h *Hub) Attach(socket Socket, a Attachment, bind func(*Session)) {
-	c := h.lock(a.Conversation)
-	c.serial++
-	s := &Session{
-		conversation: c, socket: socket, subject: a.Subject, serial: c.serial,
-		full: a.Full || a.Watch, watch: a.Watch, queue: queue{memory: &h.memory},
-	}
-	bind(s)
-	c.sessions = append(c.sessions, s)
+func (s *Session) isSocket() bool { return s.kind <= watchSocket }
+func (s *Session) isPlain() bool  { return s.kind == plainSocket }
+func (s *Session) mayChat() bool  { return s.kind == plainSocket || s.kind == fullSocket }
 
-	hello := tty.Hello{
-		Handle: h.config.Handle, Name: cmp.Or(h.config.Name, h.config.Agent.Label(), h.config.Handle),
-		Description: h.config.Description, Conversation: a.Conversation, ExpiresAt: a.Expires,
+// Open returns a session that is ready to Start. The caller must Close it.
+func (h *Hub) Open(a Attachment) (*Session, error) {
+	c, err := h.open(a.Conversation)
+	if err != nil {
+		return nil, err
 	}
-	if s.full {
-		c.viewers++
-		hello.FullHello = s.describeLocked(a.MaxMessage)
+	s := &Session{Caller: a.Caller, conversation: c, scope: a.Scope, since: time.Now(), cancelOnClose: a.CancelOnClose}
+	if a.Watch {
+		s.kind = watchSocket
+	} else if a.Full {
+		s.kind = fullSocket
 	}
-	s.sendLocked(hello.Line())
-	if s.full {
-		s.replayLocked(a)
-		s.resumeRepliesLocked()
-	}
-	if !s.watch {
+	return s, nil
+}
+
+// Start attaches a socket, and sends hello, what is owed and any replay.
+func (s *Session) Start(sink Sink, a Attachment) {
+	c := s.conversation
+	c.update(func() {
+		if c.running != nil {
+			a.Start.Latest = c.running.seq
+		}
+		s.joinLocked(sink, a.Start, func(head store.Head, first uint64) []byte { return s.helloLocked(a, head, first) })
+	})
+}
+
+func (s *Session) joinLocked(sink Sink, start transcript.Start, greet func(store.Head, uint64) []byte) {
+	c := s.conversation
+	s.sink = sink
+	s.reader = c.transcript.NewReader(transcript.Client{
+		Sink: sink, Subject: s.Subject, Operator: s.Operator, Settles: s.mayChat(), Full: s.kind == fullSocket || s.kind == watchSocket,
+	})
+	s.reader.Open(start, greet)
+	if c.sessions = append(c.sessions, s); s.mayChat() {
 		c.attached++
-		c.joinDeliveriesLocked(s)
 	}
-	c.unlock()
-	if !s.watch {
-		h.config.Mailbox.Attached(a.Conversation)
+	if c.deleted {
+		sink.Evict(Deleted)
 	}
 }
+
+// Reader is what the client has yet to be sent.
+func (s *Session) Reader() *transcript.Reader { return s.reader }
 
 // The features that hello names, each with the agent's capability behind it.
 var features = []struct{ name, capability string }{
 	{"images", "attachments"}, {"files", "attachments"}, {"steer", "liveInput"}, {"ask", "askUser"}, {"reply_files", "replyAttachments"},
 }
 
-func (s *Session) describeLocked(maxMessage int64) *tty.FullHello {
-	c := s.conversation
-	if c.epoch == "" {
-		c.epoch = rand.Text()
+func (s *Session) helloLocked(a Attachment, head store.Head, first uint64) []byte {
+	config := &s.conversation.hub.config
+	hello := tty.Hello{
+		Handle: config.Handle, Name: cmp.Or(config.Name, config.Agent.Label(), config.Handle),
+		Description: config.Description, Conversation: a.Conversation, ExpiresAt: a.Expires,
 	}
-	hello := &tty.FullHello{
-		Epoch: c.epoch, Seq: c.log.next - 1, Running: c.running != nil, Scope: "chat",
+	if s.isPlain() {
+		return hello.Line()
+	}
+	hello.FullHello = &tty.FullHello{
+		Epoch: head.Epoch, Seq: head.Seq, From: first, Running: s.conversation.running != nil, Scope: "chat",
 		Limits: tty.Limits{
-			MessageBytes: maxMessage, Images: tty.MaxImages, ImageBytes: tty.MaxImageBytes,
+			MessageBytes: a.MaxMessage, Images: tty.MaxImages, ImageBytes: tty.MaxImageBytes,
 			Files: tty.MaxFiles, FileBytes: tty.MaxFileBytes, SteerChars: tty.MaxSteerChars, WaitingTurns: maxWaiting,
 		},
 	}
-	if s.watch {
+	if a.Watch {
 		hello.Scope = "watch"
 	}
-	info := c.hub.config.Agent.Info()
+	info := config.Agent.Info()
 	for _, feature := range features {
 		if info.Has(feature.capability) {
 			hello.Features = append(hello.Features, feature.name)
 		}
 	}
-	if hello.Models = models(info); len(hello.Models) > 0 {
-		hello.Features = append(hello.Features, "models")
+	if info != nil && len(info.Models) > 0 {
+		hello.Models, hello.Efforts, hello.Features = info.Models, info.Efforts, append(hello.Features, "models")
 	}
-	return hello
+	return hello.Line()
 }
 
-func models(info *operator.Info) []string {
-	if info == nil {
-		return nil
-	}
-	return info.Models
-}
-
-// replayLocked queues the logged frames that the socket asked for, or else the running turn's.
-func (s *Session) replayLocked(a Attachment) {
+// Detach leaves the conversation. The client's turn goes on, unless it asked otherwise, and what is unsent can still be taken.
+func (s *Session) Detach() {
 	c := s.conversation
-	want, known := uint64(1), true
-	switch {
-	case !a.Resume:
-		want = c.finishedBeforeLocked()
-	case a.Epoch == c.epoch && a.After < c.log.next:
-		want, s.after = a.After+1, a.After
-	default: // all that is kept, which is what after=0 alone asks for
-		known = a.Epoch == "" && a.After == 0
-	}
-	s.firstSeq = max(want, c.log.first())
-	if !known || s.firstSeq > want {
-		s.sendLocked(tty.Gap())
-		if q := c.openQuestionLocked(); q != nil && q.seq < s.firstSeq {
-			s.sendLocked(tty.Asked(q.ask.Fields))
+	c.update(func() {
+		i := slices.Index(c.sessions, s)
+		if i < 0 {
+			return
 		}
-	}
-	c.log.replay(s.firstSeq, func(k *chunk, lines []byte) {
-		s.pushLocked(entry{chunk: k, lines: lines, replay: true})
+		if c.sessions = slices.Delete(c.sessions, i, i+1); s.mayChat() {
+			c.attached--
+		}
+		s.reader.End()
+		for _, t := range slices.Concat(c.turnsLocked(), c.commands) {
+			s.leaveLocked(t)
+			if t.sender == s {
+				if t.sender = nil; s.cancelOnClose {
+					c.stopLocked(t, cancelled, true)
+				}
+			}
+		}
 	})
 }
 
-// Detach leaves the conversation. The socket's turn goes on, and what is queued can still be taken.
-func (s *Session) Detach() {
-	c := s.conversation
-	c.mu.Lock()
-	defer c.unlock()
-	i := slices.Index(c.sessions, s)
-	c.sessions = slices.Delete(c.sessions, i, i+1)
-	if s.turn != nil && s.turn.plain == s {
-		s.turn.plain = nil
-	}
-	s.turn = nil
-	if s.full {
-		c.viewers--
-		c.lastViewed = time.Now()
-	}
-	if !s.watch {
-		c.attached--
-		c.leaveDeliveriesLocked(s)
-	}
-	c.leaving = append(c.leaving, s)
+// Discard drops what the client has yet to be sent, apart from the rest of a frame that has been begun.
+func (s *Session) Discard() {
+	s.reader.Discard()
+	s.conversation.transcript.Flush()
 }
 
-// Discard drops the frames that have not been begun.
-func (s *Session) Discard() { s.queue.close() }
-
-// Release frees the queue of a detached session, once its socket has stopped writing.
-// The client is known to have the first received bytes of what was written; replies beyond that are held.
-func (s *Session) Release(received int64) {
-	s.queue.abort()
+// Close frees the session, once its client is sent nothing more.
+func (s *Session) Close() {
 	c := s.conversation
-	c.mu.Lock()
-	i := slices.Index(c.leaving, s)
-	c.leaving = slices.Delete(c.leaving, i, i+1)
-	lost := s.leaveRepliesLocked(received)
-	c.unlock()
-	for _, r := range lost {
-		c.hold(r)
+	if s.reader != nil {
+		s.Detach()
+		s.reader.Close()
+		c.transcript.Flush()
 	}
+	c.hub.release(c)
 }
 
-// Stalled reports how many bytes the socket has taken and cannot write yet, so that they count as buffered.
-func (s *Session) Stalled(bytes int) { s.queue.stall(bytes) }
-
-// Take appends queued frames to dst, up to its capacity, for a socket that has written offset
-// bytes. It reports whether more are queued, and whether it stopped inside one. Only one call may run at a time.
-func (s *Session) Take(dst []byte, offset int64, framing *Framing) (_ []byte, more, midFrame bool) {
-	return s.queue.take(dst, offset, framing)
+// send gives the client a frame of its own.
+func (s *Session) send(line []byte) {
+	s.reader.Send(line)
+	s.conversation.transcript.Flush()
 }
 
 // Refuse sends an error for the client's frame that had this id, or none.
@@ -210,33 +207,62 @@ func (s *Session) Refuse(id string, cause error) { s.send(tty.Error(id, cause)) 
 // Renewed confirms the socket's new credential.
 func (s *Session) Renewed(expires time.Time) { s.send(tty.Renewed(expires)) }
 
-func (s *Session) send(lines []byte) {
-	s.conversation.mu.Lock()
-	defer s.conversation.unlock()
-	s.sendLocked(lines)
-}
-
-// sendLocked queues frames for this socket alone.
-func (s *Session) sendLocked(lines []byte) {
-	k := newChunk(len(lines))
-	k.lines = append(k.lines, lines...)
-	s.pushLocked(entry{chunk: k, lines: k.lines})
-}
-
-func (s *Session) pushLocked(e entry) {
-	if !s.queue.push(e) {
-		s.shed()
-	} else if !s.unflushed {
-		s.unflushed = true
-		s.conversation.unflushed = append(s.conversation.unflushed, s)
+// awaitLocked makes the session one of those that get a turn's result.
+func (s *Session) awaitLocked(t *turn) {
+	if !slices.Contains(t.awaiting, s) {
+		t.awaiting = append(t.awaiting, s)
+	}
+	if s.turn == nil && (s.kind != fullSocket || t.command == "") {
+		s.turn, s.stepsBefore = t, 0
+	}
+	if s.isSocket() && t.source == fromSocket && t.sender == nil && t.Subject == s.Subject {
+		t.sender = s
 	}
 }
 
-// shed closes a socket that is too far behind: with a reason at first, and at once if it still holds memory.
-func (s *Session) shed() {
-	atOnce := s.queue.isClosed()
-	s.socket.Shed(atOnce) // first, so that no frame seems to be skipped
-	if s.queue.close(); atOnce {
-		s.queue.abort()
+func (s *Session) leaveLocked(t *turn) {
+	t.awaiting = slices.DeleteFunc(t.awaiting, func(other *Session) bool { return other == s })
+	if s.turn == t {
+		s.turn = nil
+	}
+}
+
+// followLocked shows the course of the session's turn, from a frame on. The full stream has it anyway.
+func (s *Session) followLocked(first uint64) {
+	switch s.kind {
+	case plainSocket:
+		s.reader.Follow(first, tty.PlainProgress(s.stepsBefore))
+	case turnStream:
+		s.reader.Follow(first, numberedInTurn)
+	}
+}
+
+func numberedInTurn(frame []byte, seq uint64, scratch []byte) (head, body, tail []byte) {
+	if !tty.InTurn(frame) {
+		return nil, nil, nil
+	}
+	return transcript.Numbered(frame, seq, scratch)
+}
+
+func (s *Session) showResultLocked(t *turn, seq uint64) {
+	switch s.kind {
+	case fullSocket:
+	case plainSocket:
+		s.reader.Unfollow()
+		s.reader.Show(seq, seq, tty.PlainResult(s.stepsBefore))
+	default:
+		s.reader.Unfollow()
+		s.reader.Show(seq, seq, transcript.Numbered)
+	}
+	s.finishLocked(t)
+}
+
+func (s *Session) finishLocked(t *turn) {
+	if s.turn == t {
+		s.turn = nil
+	}
+	if !s.isSocket() {
+		s.outcome.Status, s.outcome.Cause = string(t.ending.Status), t.ending.Cause
+		s.reader.End()
 	}
 }

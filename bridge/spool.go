@@ -2,9 +2,11 @@ package bridge
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
@@ -12,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/metrics"
 )
 
@@ -28,52 +31,46 @@ const (
 	draggingAfter = 30 * time.Second
 )
 
-// ErrSpool is in every error of a Spool's.
-var ErrSpool = errors.New("the gateway could not keep a large message")
-
-var (
-	errSpoolFull = fmt.Errorf("%w: too many are waiting for the agent (512 MiB in all); try again shortly", ErrSpool)
-	errDisplaced = fmt.Errorf("%w: it arrived too slowly while others needed the room; send it again", ErrSpool)
-)
+var errDisplaced = limit.Refuse(http.StatusServiceUnavailable, "a large message arrived too slowly while others needed the room: send it again")
 
 // A Spool keeps large messages on disk, so that memory does not grow with their number.
-// Its files have no names, so a crash leaves none behind.
+// Its files have no names, so a crash leaves none behind. Every error of its own is a *limit.Refusal.
 type Spool struct {
-	dir     string
-	limit   int64
-	metrics *metrics.Metrics
-	viewing sync.Mutex   // one large message is in memory at a time
-	small   atomic.Int64 // memory set aside for small messages
+	dir          string
+	bytes, files *limit.Limiter
+	giveWay      func() bool  // frees some disk, if it can
+	viewing      sync.Mutex   // one large message is in memory at a time
+	small        atomic.Int64 // memory set aside for small messages
 
 	mu      sync.Mutex // also guards what Spooled says it does
-	used    int64
 	uploads []*Spooled // on disk and still arriving, oldest first
 }
 
-// NewSpool returns a spool of at most limit bytes in an existing folder.
-func NewSpool(dir string, limit int64, m *metrics.Metrics) *Spool {
-	return &Spool{dir: dir, limit: limit, metrics: m}
+// NewSpool returns a spool in an existing folder.
+func NewSpool(dir string, maxBytes int64, maxFiles int, giveWay func() bool, m *metrics.Metrics) *Spool {
+	s := &Spool{
+		dir: dir, giveWay: giveWay,
+		bytes: limit.New("spool", fmt.Sprintf("the %d MiB for large messages on their way to the agent", maxBytes>>20), maxBytes, m),
+		files: limit.New("spool", fmt.Sprintf("the %d large messages that may be on their way to the agent", maxFiles), int64(maxFiles), m),
+	}
+	m.SpoolBytes.From(func() float64 { return float64(s.bytes.Used()) })
+	return s
 }
 
-// Used is the number of bytes on disk.
-func (s *Spool) Used() int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.used
-}
-
-// New returns an empty message, which the caller closes.
-func (s *Spool) New() *Spooled { return &Spooled{spool: s} }
+// New returns an empty message of a holder's, which the caller closes.
+func (s *Spool) New(holder string) *Spooled { return &Spooled{spool: s, holder: holder} }
 
 // A Spooled is one message, for one goroutine at a time. It is written, then read.
 type Spooled struct {
-	spool *Spool
-	small []byte
-	roomy bool // counted in the spool's small
-	file  *os.File
-	size  int64
+	spool  *Spool
+	holder string
+	small  []byte
+	roomy  bool // counted in the spool's small
+	file   *os.File
+	size   int64
 
 	// Under the spool's lock.
+	hasFile      bool
 	reserved     int64
 	began, wrote time.Time
 	displaced    bool
@@ -85,17 +82,27 @@ func (m *Spooled) Write(p []byte) (int, error) {
 		m.size += int64(len(p))
 		return len(p), nil
 	}
+	if err := m.spool.reserve(m, m.size+int64(len(p))); err != nil {
+		return 0, err
+	}
 	if m.file == nil {
 		if err := m.moveToDisk(); err != nil {
 			return 0, err
 		}
 	}
-	if err := m.spool.reserve(m, m.size+int64(len(p))); err != nil {
+	if err := m.writeAt(p, m.size); err != nil {
 		return 0, err
 	}
-	n, err := m.file.Write(p)
-	m.size += int64(n)
-	return n, diskError(err)
+	m.size += int64(len(p))
+	return len(p), nil
+}
+
+func (m *Spooled) writeAt(p []byte, offset int64) error {
+	for {
+		if _, err := m.file.WriteAt(p, offset); !errors.Is(err, syscall.ENOSPC) || !m.spool.giveWay() {
+			return diskError(err)
+		}
+	}
 }
 
 func (m *Spooled) fitsInMemory(size int) bool {
@@ -113,19 +120,17 @@ func (m *Spooled) freeMemory() {
 	m.small, m.roomy = nil, false
 }
 
-func (m *Spooled) moveToDisk() (err error) {
-	if m.file, err = os.CreateTemp(m.spool.dir, "spool-"); err != nil {
+func (m *Spooled) moveToDisk() error {
+	file, err := os.CreateTemp(m.spool.dir, "spool-")
+	if err != nil {
 		return diskError(err)
 	}
-	if err = os.Remove(m.file.Name()); err == nil {
-		_, err = m.file.Write(m.small)
-	}
-	m.freeMemory()
 	m.spool.mu.Lock()
-	defer m.spool.mu.Unlock()
-	m.began = time.Now()
+	m.file, m.began = file, time.Now()
 	m.spool.uploads = append(m.spool.uploads, m)
-	return diskError(err)
+	m.spool.mu.Unlock()
+	defer m.freeMemory()
+	return cmp.Or(diskError(os.Remove(file.Name())), m.writeAt(m.small, 0))
 }
 
 func diskError(err error) error {
@@ -135,37 +140,44 @@ func diskError(err error) error {
 	if path, ok := errors.AsType[*os.PathError](err); ok {
 		err = path.Err // the path is not the client's business
 	}
-	return fmt.Errorf("%w in its data folder: %w", ErrSpool, err)
+	return limit.Refuse(http.StatusServiceUnavailable, "the gateway could not keep a large message in its data folder: %v", err)
 }
 
 // reserve makes room for m to grow to size, if need be at the cost of other uploads that are not finishing.
 func (s *Spool) reserve(m *Spooled, size int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m.displaced {
-		return errDisplaced
-	}
-	m.wrote = time.Now()
-	for s.used+size-m.reserved > s.limit {
+	for m.wrote = time.Now(); !m.displaced; {
+		var err error
+		if !m.hasFile {
+			err = s.files.Take(m.holder, 1)
+			m.hasFile = err == nil
+		}
+		if err == nil {
+			if err = s.bytes.Take(m.holder, size-m.reserved); err == nil {
+				m.reserved = size
+				return nil
+			}
+		}
 		i := slices.IndexFunc(s.uploads, func(other *Spooled) bool {
-			return other != m && (m.wrote.Sub(other.wrote) >= stalledAfter || m.wrote.Sub(other.began) >= draggingAfter && other.began.Before(m.began))
+			slow := m.wrote.Sub(other.wrote) >= stalledAfter || m.wrote.Sub(other.began) >= draggingAfter && (m.file == nil || other.began.Before(m.began))
+			return other != m && slow && (other.holder == m.holder || !limit.IsOverShare(err))
 		})
-		s.metrics.Refusals["spool"].Inc()
 		if i < 0 {
-			return errSpoolFull
+			return err
 		}
 		s.uploads[i].displaced = true
 		s.releaseLocked(s.uploads[i])
 	}
-	s.used += size - m.reserved
-	m.reserved = size
-	return nil
+	return errDisplaced
 }
 
 func (s *Spool) releaseLocked(m *Spooled) {
 	s.completeLocked(m)
-	s.used -= m.reserved
-	m.reserved = 0
+	if s.bytes.Give(m.holder, m.reserved); m.hasFile {
+		s.files.Give(m.holder, 1)
+	}
+	m.reserved, m.hasFile = 0, false
 	m.file.Close()
 }
 
@@ -213,10 +225,12 @@ func (m *Spooled) Reader() *io.SectionReader {
 	return io.NewSectionReader(m.file, 0, m.size)
 }
 
-// Close frees the message. It may be called again.
+// Close frees the message. It may be called again, and on nil.
 func (m *Spooled) Close() {
-	m.freeMemory()
-	if m.file != nil {
+	if m == nil {
+		return
+	}
+	if m.freeMemory(); !m.wrote.IsZero() { // only its own goroutine sets that
 		m.file.Close() // outside the lock, as the kernel has many pages to free
 		m.spool.mu.Lock()
 		defer m.spool.mu.Unlock()

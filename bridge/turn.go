@@ -3,247 +3,215 @@ package bridge
 import (
 	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"io"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
+	"github.com/ttygate/ttygate/bridge/transcript"
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
 const (
-	maxWaiting = 8
-	// An input is echoed for viewers to read. A pasted file need not fill the log, or memory while it waits.
+	// An input is echoed for viewers to read. A pasted file need not fill the transcript, or memory while it waits.
 	maxEchoBytes        = 256 << 10
 	maxWaitingEchoBytes = 8 << 10
+	titleChars          = 80
 
 	// A cancelled turn has 2 s to end. The agent gets most of that to end it itself.
 	cancelGrace   = 1500 * time.Millisecond
 	cancelTimeout = 10 * time.Second
 )
 
-// A turn is one accepted input, from then until its result.
+// Where a turn comes from, as its input frame says.
+const (
+	fromSocket   = ""
+	fromHTTP     = "http"
+	fromSchedule = "schedule"
+)
+
+// A turn is one accepted input, from then until its result. A command is one too, which never runs.
 type turn struct {
-	id, subject string
-	opening     tty.Opening
-	body        *Spooled
-	prompt      *prompt       // nil for a client's turn
-	requeued    bool          // it began as steering
-	done        chan struct{} // closed once it has its result
+	Caller
+	source        string
+	model, effort string
+	command       string
+	digest        string       // of its content, if the client chose its id
+	requeued      bool         // it began as steering
+	starting      func() error // called just before the agent is sent it; may be nil
+	body          *Spooled
+	done          chan struct{} // closed once it has its result
 
 	// Under the conversation's lock.
-	translator tty.Translator
-	plain      *Session // the plain socket that awaits it
-	excess     int      // of the translator's, as the budget has counted it
-	stopped    *cause
+	input      tty.Input
+	committed  bool
+	storedText bool // the store has more of its text than input has
+	owed       bool
+	sender     *Session // its socket, while that is attached
+	awaiting   []*Session
+	seq        uint64 // of its input frame
+	run        *run   // set when it begins
+	progress   tty.Progress
+	stopped    *tty.Ending
 	ending     *tty.Ending
-
-	// Set when it begins.
-	began    time.Time
-	firstSeq uint64
-	live     context.Context    // ends when its connection must close
-	hangUp   context.CancelFunc // ends live
-	sent     bool               // the agent may have it
-	accepted chan struct{}      // closed when the agent has
-	deadline *time.Timer        // hangs up after a cancel
-
-	question  *question
-	answering *answering
-	steering  int // unsettled
-	lastSteer *steering
-
-	asking sync.WaitGroup // calls that its result waits for
-	calls  sync.WaitGroup // calls that the next turn waits for, lest they hit it
 }
 
-func (h *Hub) newTurn(id, subject string, p *prompt, request *operator.Request) (*turn, error) {
-	if id == "" {
-		id = newID()
-	}
-	source := ""
-	if p != nil {
-		source = "schedule"
-	}
+// newTurn takes what it needs from a frame, whose attachments need not outlive the call.
+func (h *Hub) newTurn(caller Caller, source string, f *tty.Frame) (*turn, error) {
 	t := &turn{
-		id: id, subject: subject, prompt: p, done: make(chan struct{}),
-		opening: tty.Opening{ID: id, Text: request.Text, Attachments: len(request.Attachments), Source: source},
-		body:    h.config.Spool.New(),
+		Caller: caller, source: source, model: f.Model, effort: f.Effort, body: h.config.Spool.New(caller.Holder), done: make(chan struct{}),
+		input: tty.Input{ID: f.ID, Text: f.Text, Subject: caller.Subject, Source: source, At: time.Now()},
 	}
-	t.opening.Cut(maxEchoBytes)
-	if err := cmp.Or(request.Encode(t.body), t.body.Complete()); err != nil {
+	if t.command = commandIn(f.Text); t.command != "" && source != fromSchedule {
+		f.Attachments = nil
+	} else {
+		t.command = ""
+	}
+	var body io.Writer = t.body
+	hash := sha256.New()
+	if f.ID == "" {
+		t.input.ID = uuid.NewString()
+	} else {
+		fmt.Fprintf(hash, "%q%q", f.Model, f.Effort)
+		body = io.MultiWriter(t.body, hash)
+	}
+	if err := cmp.Or(operator.EncodeInput(body, f.Text, f.Attachments), t.body.Complete()); err != nil {
 		t.body.Close()
 		return nil, err
 	}
+	if f.ID != "" {
+		t.digest = base64.RawURLEncoding.EncodeToString(hash.Sum(nil)[:16])
+	}
+	for _, a := range f.Attachments {
+		t.input.Files = append(t.input.Files, tty.File{Name: a.Name, Type: a.MediaType, Size: a.Size})
+	}
+	t.input.Cut(maxEchoBytes)
 	return t, nil
 }
 
-// submitLocked runs a turn, now or after those before it, or rejects it.
-func (c *conversation) submitLocked(t *turn) {
-	if refused := c.enqueueLocked(t); refused != nil {
-		c.endLocked(t, refused.ending(), refused.name)
+func (t *turn) id() string { return t.input.ID }
+
+// entry is the turn as the store keeps it.
+func (t *turn) entry(status string) store.Entry {
+	return store.Entry{
+		Type: store.Turn, ID: t.id(), Seq: t.seq, At: t.input.At, Owed: t.owed, Key: t.digest, Subject: t.Subject, Status: status,
+		Model: t.progress.Model, Steps: t.progress.Steps, Usage: store.Usage(t.progress.Usage), Text: t.input.Text, Truncated: t.input.Truncated,
 	}
 }
 
-func (c *conversation) enqueueLocked(t *turn) *cause {
-	refused := refusedQueue
-	if len(c.waiting) < maxWaiting {
-		refused = c.hub.admit(c, !c.busy)
-	}
-	switch {
-	case refused != nil:
-		if refused.limit != "" {
-			c.hub.config.Metrics.Refusals[refused.limit].Inc()
+// change is what commits the turn in its present state.
+func (t *turn) change(status string) *store.Change {
+	change := &store.Change{Entry: t.entry(status)}
+	if !t.committed && t.command == "" {
+		title := strings.Join(strings.Fields(fmt.Sprintf("%.*s", 4*titleChars, t.input.Text)), " ")
+		if title == "" && len(t.input.Files) > 0 {
+			title = cmp.Or(t.input.Files[0].Name, t.input.Files[0].Type)
 		}
-	case c.busy:
-		t.opening.Cut(maxWaitingEchoBytes)
-		c.waiting = append(c.waiting, t)
-	default:
-		c.busy = true
-		c.beginLocked(t)
-		go c.runTurns(t) // Hub.runners has counted it
+		change.Title = new(fmt.Sprintf("%.*s", titleChars, title))
 	}
-	return refused
+	t.committed = true
+	return change
 }
 
 func (c *conversation) beginLocked(t *turn) {
-	c.running, t.began, t.accepted = t, time.Now(), make(chan struct{})
-	t.live, t.hangUp = context.WithCancel(context.Background())
-	t.firstSeq = c.publishLocked(t.opening.Line()).first
-	t.opening = tty.Opening{}
-	c.hub.began(c, t.began)
-	c.hub.config.Metrics.RunningTurns.Inc()
-}
-
-// runTurns runs t, and then each waiting turn.
-func (c *conversation) runTurns(t *turn) {
-	defer c.hub.runners.Done()
-	growStack(0)
-	for t != nil {
-		c.run(t)
-		t.calls.Wait()
-
-		c.mu.Lock()
-		t = nil
-		if len(c.waiting) > 0 {
-			t = c.waiting[0]
-			c.waiting = slices.Delete(c.waiting, 0, 1)
-			c.beginLocked(t)
-		} else {
-			c.busy, c.waiting = false, nil
-			c.hub.release(c)
+	if t.storedText {
+		if e := c.transcript.Turn(t.id()); e != nil {
+			t.input.Text, t.input.Truncated = e.Text, e.Truncated
 		}
-		c.unlock()
 	}
-}
-
-// growStack takes a new goroutine's stack to a turn's size in one step, while there is nothing on it to move.
-//
-//go:noinline
-func growStack(i int) byte {
-	var room [6 << 10]byte
-	return room[i]
+	r := c.hub.newRun(c.agentID())
+	c.running, t.run = t, r
+	t.seq = c.transcript.Commit(t.input.Line(), t.change("running"), nil)
+	t.input.Text, t.input.Files = "", nil
+	for _, s := range t.awaiting {
+		s.followLocked(t.seq)
+	}
+	if timeout := c.hub.config.TurnTimeout; timeout > 0 {
+		r.timers = append(r.timers, time.AfterFunc(timeout, func() { c.update(func() { c.stopLocked(t, timedOut, false) }) }))
+	}
+	unwritten := c.unwritten
+	c.unwritten = false
+	c.spawn(func() { c.run(t, unwritten) })
 }
 
 // stopLocked aborts a turn. One that is running ends within 2 s, whatever the agent does.
-func (c *conversation) stopLocked(t *turn, why *cause) {
-	if t.stopped != nil || t.ending != nil {
+// A sender that stops its own turn is not owed the result.
+func (c *conversation) stopLocked(t *turn, why *tty.Ending, bySender bool) {
+	if t.stopped != nil || t.ending != nil || t.command != "" {
 		return
 	}
-	t.stopped = why
-	if i := slices.Index(c.waiting, t); i >= 0 {
-		c.waiting = slices.Delete(c.waiting, i, i+1)
-		c.endLocked(t, why.ending(), why.name)
+	t.stopped, t.owed = why, t.owed && !bySender
+	r := t.run
+	if r == nil {
+		c.waiting = slices.DeleteFunc(c.waiting, func(other *turn) bool { return other == t })
+		c.hub.audit(c.id, t, c.endLocked(t, why))
 		return
 	}
-	if t.answering != nil {
-		t.answering.abort()
+	if r.question != nil {
+		r.question.abortAnswer()
 	}
 	// The agent forgets a /cancel that comes before it has registered the turn, but not a hang-up.
-	if isClosed(t.accepted) {
-		t.deadline = time.AfterFunc(cancelGrace, t.hangUp)
+	if t.progress.Steps > 0 {
+		r.timers = append(r.timers, time.AfterFunc(cancelGrace, r.hangUp))
 	} else {
-		t.hangUp()
+		r.hangUp()
 	}
-	if t.sent {
-		t.calls.Go(func() {
+	if r.sent {
+		c.callLocked(func() {
 			ctx, cancel := context.WithTimeout(c.hub.calls, cancelTimeout)
 			defer cancel()
-			if c.hub.config.Agent.Cancel(ctx, c.id) != nil {
-				t.hangUp()
+			if c.hub.config.Agent.Cancel(ctx, r.agentID) != nil {
+				r.hangUp()
 			}
 		})
 	}
 }
 
-// endLocked gives a turn its one result. It returns the reply if no socket is there to receive it.
-func (c *conversation) endLocked(t *turn, ending *tty.Ending, causeName string) *reply {
+// endLocked commits a turn's one result, and gives it to those who await it.
+func (c *conversation) endLocked(t *turn, ending *tty.Ending) *tty.Ending {
+	defer close(t.done)
 	t.ending = ending
 	t.body.Close()
-	out := batches.Get().(*tty.Batch)
-	defer recycle(out)
-	t.translator.Result(out, t.id, ending)
-	result := c.publishLocked(out.Full)
-	c.log.markEnd(result, t.id)
-	out.Full = out.Full[:0]
-	c.emitLocked(t, out)
-
-	for _, s := range c.sessions {
-		if s.turn == t {
-			s.turn = nil
-		}
+	reply := ending.Reply()
+	t.owed = t.owed && (strings.TrimSpace(reply) != "" || len(ending.Parts) > 0)
+	change := t.change(string(ending.Status))
+	change.Entry.Cause, change.Entry.Reply, change.Entry.Parts = ending.Cause, reply, string(ending.Parts)
+	if t.command == "" {
+		change.Event = c.hub.event("turn.ended", c.id, t, c.attached > 0 || len(t.awaiting) > 0)
+		c.hub.count(t)
 	}
-	if c.running == t {
+	var plain *transcript.Reader
+	if i := slices.IndexFunc(t.awaiting, (*Session).isPlain); i >= 0 {
+		plain = t.awaiting[i].reader
+	}
+	seq := c.transcript.Commit(t.resultLine(), change, plain)
+	for _, s := range t.awaiting {
+		s.showResultLocked(t, seq)
+	}
+	if t.awaiting, t.sender = nil, nil; c.running == t {
 		c.running = nil
-		t.translator.Shrink()
-		c.countExcessLocked(t)
-		c.hub.config.Metrics.RunningTurns.Dec()
-		if len(c.waiting) == 0 {
-			c.hub.release(c) // before the result is out, so that whoever sees it finds the place free
-		}
 	}
-	c.hub.count(t)
-	c.audits = append(c.audits, audit{t, causeName})
-	close(t.done)
-	return c.placeReplyLocked(t, result.first)
+	return ending
 }
 
-func isClosed(ch chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
+// answerLocked gives a result that is not kept, as nothing came of the input, to those who await it.
+func (t *turn) answerLocked(ending *tty.Ending) {
+	defer close(t.done)
+	t.ending = ending
+	t.body.Close()
+	for _, s := range t.awaiting {
+		s.reader.Send(t.resultLine())
+		s.finishLocked(t)
 	}
 }
 
-// A prompt is what a scheduled turn has in place of a socket.
-type prompt struct{ starting func() error }
-
-// Prompt runs a scheduled turn, and returns its reply. It calls starting just before the agent is sent it.
-func (h *Hub) Prompt(ctx context.Context, conversation, text string, starting func() error) (string, error) {
-	t, err := h.newTurn("", "schedule", &prompt{starting}, &operator.Request{Conversation: conversation, Text: text, NoQuestions: true})
-	if err != nil {
-		return "", err
-	}
-	c := h.lock(conversation)
-	refused := c.enqueueLocked(t)
-	c.unlock()
-	if refused != nil {
-		t.body.Close()
-		return "", errors.New(refused.reply)
-	}
-
-	select {
-	case <-t.done:
-	case <-ctx.Done():
-		c.mu.Lock()
-		c.stopLocked(t, drained)
-		c.unlock()
-		<-t.done
-	}
-	if t.ending.Status != tty.OK {
-		return "", errors.New(t.ending.Reply())
-	}
-	return t.ending.Reply(), nil
+func (t *turn) resultLine() []byte {
+	return (&tty.Result{Ending: t.ending, ID: t.id(), Command: t.command, At: time.Now(), Progress: t.progress}).Line()
 }

@@ -1,52 +1,60 @@
 package gateway
 
 import (
-	"errors"
 	"net/http"
+	"strconv"
 
-	"github.com/ttygate/ttygate/auth"
+	"github.com/ttygate/ttygate/bridge/limit"
+	"github.com/ttygate/ttygate/gateway/api"
 )
 
-func serveHealth(w http.ResponseWriter, _ *http.Request) { writeStatus(w, "ok") }
+func serveHealth(c *api.Call) error { return sendStatus(c, "ok", nil) }
 
-func (g *Gateway) serveReady(w http.ResponseWriter, _ *http.Request) {
-	if err := g.ready(); err != nil {
-		fail(w, http.StatusServiceUnavailable, err)
-		return
-	}
-	writeStatus(w, "ready")
-}
+func (g *Gateway) serveReady(c *api.Call) error { return sendStatus(c, "ready", g.ready()) }
 
 // serveIdle answers once no turn is running. It is the agent's container's preStop hook.
-func (g *Gateway) serveIdle(w http.ResponseWriter, r *http.Request) {
-	if err := g.config.Hub.Idle(r.Context()); err != nil {
-		fail(w, http.StatusServiceUnavailable, err)
-		return
-	}
-	writeStatus(w, "idle")
+func (g *Gateway) serveIdle(c *api.Call) error {
+	return sendStatus(c, "idle", g.config.Hub.Idle(c.R.Context()))
 }
 
 // serveCA is the way to the local CA's certificate in an image with no shell.
-func (g *Gateway) serveCA(w http.ResponseWriter, r *http.Request) {
+func (g *Gateway) serveCA(c *api.Call) error {
 	if g.config.CAFile == "" {
-		fail(w, http.StatusNotFound, errors.New("this gateway's certificate is not from its local CA"))
-		return
+		return limit.Refuse(http.StatusNotFound, "this gateway's certificate is not from its local CA")
 	}
-	w.Header().Set("Content-Type", "application/x-pem-file")
-	http.ServeFile(w, r, g.config.CAFile)
+	c.W.Header().Set("Content-Type", "application/x-pem-file")
+	http.ServeFile(c.W, c.R, g.config.CAFile)
+	return nil
 }
 
 // serveDrain starts a drain, which goes on if the caller hangs up, and answers when it is over.
-func (g *Gateway) serveDrain(w http.ResponseWriter, r *http.Request, _ *auth.Grant) {
+func (g *Gateway) serveDrain(c *api.Call) error {
 	g.startDrain()
 	select {
 	case <-g.drained:
-		writeStatus(w, "drained")
-	case <-r.Context().Done():
-		fail(w, http.StatusServiceUnavailable, errDraining)
+		return sendStatus(c, "drained", nil)
+	case <-c.R.Context().Done():
+		return errDraining
 	}
 }
 
-func writeStatus(w http.ResponseWriter, status string) {
-	writeJSON(w, http.StatusOK, map[string]string{"status": status})
+// serveBackup gives the length first, so that the caller can tell a copy that was cut short.
+func (g *Gateway) serveBackup(c *api.Call) error {
+	begun := false
+	err := g.config.Store.Backup(c.W, func(size int64) {
+		begun = true
+		c.W.Header().Set("Content-Type", "application/vnd.sqlite3")
+		c.W.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+	})
+	if begun {
+		return nil
+	}
+	return err
+}
+
+func sendStatus(c *api.Call, status string, problem error) error {
+	if problem != nil {
+		return c.Send(http.StatusServiceUnavailable, map[string]string{"error": problem.Error()})
+	}
+	return c.Send(http.StatusOK, map[string]string{"status": status})
 }

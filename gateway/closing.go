@@ -27,7 +27,8 @@ var (
 	closeTooLarge = &closing{"too_large", ws.StatusMessageTooBig, "message over the size limit (TTY_MAX_MESSAGE)", false}
 	closeDragging = &closing{"slow", 4400, "message took over 5 minutes to arrive", false}
 	closeExpired  = &closing{"expired", 4401, "credential expired or withdrawn", true}
-	closeSlow     = &closing{"slow", 4408, "too slow: the queue overflowed", true}
+	closeSlow     = &closing{"slow", 4408, "too slow: reconnect, and resume", true}
+	closeDeleted  = &closing{"deleted", 4410, "the conversation was deleted", true}
 )
 
 // closedByClient echoes the client's code, as RFC 6455 section 5.5.1 suggests.

@@ -18,11 +18,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/ttygate/ttygate/auth"
-	"github.com/ttygate/ttygate/bridge"
-	"github.com/ttygate/ttygate/bridge/operator"
-	"github.com/ttygate/ttygate/bridge/schedule"
-	"github.com/ttygate/ttygate/metrics"
+	"github.com/ttygate/ttygate/bridge/limit"
+	"github.com/ttygate/ttygate/gateway/api"
 )
 
 const (
@@ -44,19 +41,10 @@ type Config struct {
 	Origins []string // none means any
 	Console bool
 	Proxy   bool // serve the operator proxy
-	Zone    *time.Location
 
-	MaxMessage   int64
-	MaxSockets   int
 	DrainTimeout time.Duration
 
-	Authority *auth.Authority
-	Hub       *bridge.Hub
-	Spool     *bridge.Spool
-	Messages  *schedule.Service
-	Agent     *operator.Client
-	Log       zerolog.Logger
-	Metrics   *metrics.Metrics
+	*api.API
 }
 
 // A Gateway serves the main and the admin listener.
@@ -95,10 +83,10 @@ func (g *Gateway) Serve(ctx context.Context, main, admin net.Listener) error {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	upkeep.Go(func() { g.flusher.run(running) })
-	upkeep.Go(func() { g.patrol(running) })
+	upkeep.Go(func() { g.heartbeat(running) })
 
 	group, ctx := errgroup.WithContext(ctx)
-	serve := func(listener net.Listener, config *tls.Config, routes []route) {
+	serve := func(listener net.Listener, config *tls.Config, routes []api.Route) {
 		server := g.newServer(routes)
 		group.Go(func() error {
 			if err := server.Serve(newLobby(listener, config, g.config.Metrics)); !errors.Is(err, http.ErrServerClosed) {
@@ -129,7 +117,7 @@ func (g *Gateway) Serve(ctx context.Context, main, admin net.Listener) error {
 	return group.Wait()
 }
 
-func (g *Gateway) newServer(routes []route) *http.Server {
+func (g *Gateway) newServer(routes []api.Route) *http.Server {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true) // WebSockets need it, and nothing here gains from HTTP/2
 	return &http.Server{
@@ -158,7 +146,7 @@ func (g *Gateway) drain(ctx context.Context) {
 	close(g.drained)
 }
 
-var errDraining = errors.New("the gateway is shutting down")
+var errDraining = limit.Refuse(http.StatusServiceUnavailable, "the gateway is shutting down")
 
 // ready says why the gateway should get no traffic.
 func (g *Gateway) ready() error {

@@ -17,7 +17,8 @@ import (
 	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/operator/demo"
-	"github.com/ttygate/ttygate/bridge/schedule"
+	"github.com/ttygate/ttygate/bridge/store"
+	"github.com/ttygate/ttygate/gateway/api"
 	"github.com/ttygate/ttygate/metrics"
 	"github.com/ttygate/ttygate/test/harness"
 )
@@ -49,9 +50,7 @@ func must[T any](value T, err error) T {
 func startGateway(t testing.TB, options demo.Options, platform auth.Config) *testGateway {
 	m, dir := metrics.New("test"), t.TempDir()
 	agent := operator.New(operator.Config{URL: must(operator.ParseURL(harness.StartAgent(t, options).URL(), false)), Metrics: m})
-	messages := must(schedule.Open(schedule.Config{DataDir: dir, Agent: agent, Metrics: m}))
-	spool := bridge.NewSpool(dir, bridge.MaxSpoolBytes, m)
-	hub := bridge.NewHub(bridge.Config{Agent: agent, Mailbox: messages, Spool: spool, AbandonAfter: time.Hour, MaxTurns: 64, MaxBuffer: 64 << 20, Metrics: m})
+	kept := must(store.Open(store.Config{Dir: dir, MaxHistory: 1 << 30, Metrics: m}))
 	platform.DataDir, platform.Token = dir, must(auth.LoadTokens(token, ""))
 	platform.NotifyToken, platform.OperatorToken = must(auth.LoadTokens(notifyToken, "")), must(auth.LoadTokens(operatorToken, ""))
 	authority := must(auth.New(platform))
@@ -59,8 +58,11 @@ func startGateway(t testing.TB, options demo.Options, platform auth.Config) *tes
 	certified := httptest.NewTLSServer(nil) // only for its certificate
 	certified.Close()
 	g := &testGateway{client: certified.Client(), Gateway: New(Config{
-		TLS: &tls.Config{Certificates: certified.TLS.Certificates}, Path: "/tty", Console: true, Proxy: true, Zone: time.UTC,
-		MaxMessage: testMessage, MaxSockets: 100, Authority: authority, Hub: hub, Spool: spool, Messages: messages, Agent: agent, Metrics: m,
+		TLS: &tls.Config{Certificates: certified.TLS.Certificates}, Path: "/tty", Console: true, Proxy: true,
+		API: must(api.New(api.Config{
+			Authority: authority, Store: kept, Agent: agent, Turns: bridge.Config{AbandonAfter: time.Hour, MaxTurns: 64}, Metrics: m,
+			SpoolDir: dir, MaxMessage: testMessage, MaxBuffer: 64 << 20, MaxSockets: 100, MaxDownloads: 16, MaxSpoolFiles: 64,
+		})),
 	})}
 	g.trust = g.client.Transport.(*http.Transport).TLSClientConfig
 	main, admin := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
@@ -70,15 +72,15 @@ func startGateway(t testing.TB, options demo.Options, platform auth.Config) *tes
 	var parts sync.WaitGroup
 	parts.Go(func() { agent.Watch(ctx) })
 	parts.Go(func() { authority.Run(ctx) })
-	parts.Go(func() { messages.Run(ctx, hub) })
-	parts.Go(func() { hub.Run(ctx) })
+	parts.Go(func() { kept.Run(ctx) })
+	parts.Go(func() { g.config.Run(ctx) })
 	served := make(chan error, 1)
 	go func() { served <- g.Serve(ctx, main, admin) }()
 	t.Cleanup(func() {
 		g.client.CloseIdleConnections()
 		stop()
 		parts.Wait()
-		if err := cmp.Or(<-served, messages.Close()); err != nil {
+		if err := cmp.Or(<-served, kept.Close()); err != nil {
 			t.Error(err)
 		}
 		agent.Close()
@@ -94,4 +96,8 @@ func (g *testGateway) open(t *testing.T, query string) *harness.Socket {
 func (g *testGateway) onlySocket(t *testing.T) *socket {
 	harness.Eventually(t, "one socket is open", func() bool { return len(g.sockets.appendAll(nil)) == 1 })
 	return g.sockets.appendAll(nil)[0]
+}
+
+func (g *testGateway) metrics(t *testing.T) string {
+	return string(harness.Request(t, g.client, http.MethodGet, "http://"+g.admin+"/metrics", "", nil).Body)
 }

@@ -2,7 +2,7 @@ package gateway
 
 import (
 	"bytes"
-	"errors"
+	"fmt"
 	"io"
 	"log"
 	"maps"
@@ -13,22 +13,20 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 	"unicode"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ttygate/ttygate/auth"
-	"github.com/ttygate/ttygate/bridge"
+	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/gateway/api"
 )
 
 const (
-	proxyBase = "/gui"
-	// The agent's own limits.
-	maxTurnBytes      = 96 << 20
-	turnUploadTimeout = 5 * time.Minute
+	proxyBase    = "/gui"
+	maxTurnBytes = 96 << 20 // the agent's own limit
 )
 
 // What the operator proxy lets through. The agent's other routes restart it, replace its credentials and call its tools.
@@ -56,38 +54,42 @@ var (
 	proxiedQuery = []string{"provider", "q", "limit", "cursor", "before"}
 )
 
-var errOurConversation = errors.New("conversations named " + operator.IDPrefix + "… belong to the gateway's sockets, and cannot be written through the proxy")
+var errOurConversation = forbidden("conversations named " + operator.IDPrefix + "… belong to the gateway's sockets, and cannot be written through the proxy")
 
-func (g *Gateway) proxyRoutes() (routes []route) {
-	proxy := &httputil.ReverseProxy{
-		Rewrite:        rewriteForAgent,
-		Transport:      g.config.Agent,
-		FlushInterval:  -1,
-		ModifyResponse: filterResponse,
-		BufferPool:     proxyBuffers{},
-		ErrorLog:       log.New(io.Discard, "", 0), // it reports only streams that were cut, which the caller sees
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
-			fail(w, http.StatusBadGateway, operator.ErrUnreachable)
-		},
-	}
+func (g *Gateway) proxyRoutes() (routes []api.Route) {
 	for _, pattern := range proxiedRoutes {
 		method, path, _ := strings.Cut(pattern, " ")
-		serve := func(w http.ResponseWriter, r *http.Request, _ *auth.Grant) {
+		routes = append(routes, api.Route{Method: method, Path: proxyBase + path, Needs: auth.Operate, Serve: func(c *api.Call) error {
 			switch {
-			case !speltAs(proxyBase+path, r.URL):
-				fail(w, http.StatusNotFound, errNoRoute)
-			case method == http.MethodPost && isOurs(r.PathValue("id")):
-				g.forbid(w, errOurConversation)
+			case !speltAs(proxyBase+path, c.R.URL):
+				return errNoRoute
+			case method == http.MethodPost && isOurs(c.R.PathValue("id")):
+				return errOurConversation
 			case path == "/v1/turns":
-				g.proxyTurn(w, r, proxy)
-			default:
-				proxy.ServeHTTP(w, r)
+				return g.proxyTurn(c)
 			}
-		}
-		routes = append(routes, route{method: method, path: proxyBase + path, needs: auth.Operate, serve: serve})
+			return g.forward(c.W, c.R, filterResponse)
+		}})
 	}
 	return routes
 }
+
+func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, modify func(*http.Response) error) (err error) {
+	(&httputil.ReverseProxy{
+		Rewrite:        rewriteForAgent,
+		Transport:      g.config.Agent,
+		FlushInterval:  -1,
+		ModifyResponse: modify,
+		BufferPool:     proxyBuffers{},
+		ErrorLog:       log.New(io.Discard, "", 0), // it reports only streams that were cut, which the caller sees
+		ErrorHandler: func(http.ResponseWriter, *http.Request, error) {
+			err = limit.Refuse(http.StatusBadGateway, "%v", operator.ErrUnreachable)
+		},
+	}).ServeHTTP(w, r)
+	return err
+}
+
+func isDotSegment(segment string) bool { return segment == "." || segment == ".." }
 
 // speltAs reports whether the agent will read a URL as the route that matched it:
 // the fixed parts have no escapes, the rest no dot segments, and nothing is escaped again on the way.
@@ -106,46 +108,48 @@ func isOurs(agentID string) bool {
 }
 
 // proxyTurn reads a turn's body whole, as the fields that are refused can come last.
-func (g *Gateway) proxyTurn(w http.ResponseWriter, r *http.Request, proxy http.Handler) {
-	done, err := g.config.Hub.Outside(func() { wireOf(r).Close() }) // as if the caller had hung up
-	if err != nil {
-		fail(w, http.StatusServiceUnavailable, err)
-		return
-	}
-	defer done()
-	// Both fail only on a closed connection. A turn can be silent for an hour, and has no pings.
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(turnUploadTimeout))
-	_ = wireOf(r).TCP.SetKeepAlive(true)
-
-	body := g.config.Spool.New()
+func (g *Gateway) proxyTurn(c *api.Call) error {
+	body, err := g.config.Upload(c, maxTurnBytes)
 	free := sync.OnceFunc(body.Close)
 	defer free()
-	if _, err := io.Copy(body, http.MaxBytesReader(w, r.Body, maxTurnBytes)); errors.Is(err, bridge.ErrSpool) {
-		fail(w, http.StatusServiceUnavailable, err)
-		return
-	} else if err != nil {
-		failBody(w, err)
-		return
+	if err != nil {
+		return err
 	}
-	var turn struct {
+	var fields struct {
 		Conversation    string         `json:"conversationId"`
 		ToolEnvironment jsontext.Value `json:"toolEnvironment"`
 	}
 	// A repeated name is an error here, so the agent cannot read another value than we did.
-	switch err := body.View(func(text []byte) error { return json.Unmarshal(text, &turn, jsontext.AllowInvalidUTF8(true)) }); {
-	case errors.Is(err, bridge.ErrSpool):
-		fail(w, http.StatusServiceUnavailable, err)
+	switch err := body.View(func(text []byte) error { return json.Unmarshal(text, &fields, jsontext.AllowInvalidUTF8(true)) }); {
 	case err != nil:
-		fail(w, http.StatusBadRequest, describeJSONError(err))
-	case turn.ToolEnvironment != nil:
-		g.forbid(w, errors.New("toolEnvironment cannot be set through the proxy"))
-	case isOurs(turn.Conversation):
-		g.forbid(w, errOurConversation)
-	default:
-		checked, content := *r, body.Reader()
-		checked.Body, checked.ContentLength, checked.TransferEncoding = &sentOnce{content, free}, content.Size(), nil
-		proxy.ServeHTTP(w, &checked)
+		return api.JSONError(err)
+	case fields.ToolEnvironment != nil:
+		return forbidden("toolEnvironment cannot be set through the proxy")
+	case isOurs(fields.Conversation):
+		return errOurConversation
 	}
+	conn := wireOf(c.R)
+	turn, err := g.config.Hub.Proxy(c.Caller.Subject, fmt.Sprintf("%.256s", fields.Conversation), func() { conn.Close() }) // as if the caller had hung up
+	if err != nil {
+		return err
+	}
+	_ = conn.TCP.SetKeepAlive(true) // a turn can be silent for an hour, and has no pings; it fails only once closed
+
+	failure := operator.ErrUnreachable
+	defer func() { turn.End(failure, c.R.Context().Err() != nil) }() // also when the proxy panics to cut the answer off
+	checked, content := *c.R, body.Reader()
+	checked.Body, checked.ContentLength, checked.TransferEncoding = &sentOnce{content, free}, content.Size(), nil
+	return g.forward(c.W, &checked, func(response *http.Response) error {
+		if failure = nil; response.StatusCode != http.StatusOK {
+			failure = &operator.StatusError{Status: response.StatusCode}
+		} else {
+			response.Body = struct {
+				io.Reader
+				io.Closer
+			}{io.TeeReader(response.Body, turn), response.Body}
+		}
+		return filterResponse(response)
+	})
 }
 
 // A sentOnce body frees its room in the spool when it has been read, not when the turn ends.
@@ -182,13 +186,13 @@ func rewriteForAgent(p *httputil.ProxyRequest) {
 }
 
 func filterResponse(response *http.Response) error {
-	keepPrivate(response.Header)
+	api.KeepPrivate(response.Header)
 	if response.StatusCode != http.StatusOK || !strings.HasSuffix(response.Request.URL.EscapedPath(), "/v1/info") {
 		return nil
 	}
 	defer response.Body.Close()
 	var info map[string]any
-	if err := json.UnmarshalRead(io.LimitReader(response.Body, maxBodyBytes), &info, jsontext.AllowInvalidUTF8(true)); err != nil {
+	if err := json.UnmarshalRead(io.LimitReader(response.Body, api.MaxBodyBytes), &info, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
 	capabilities, _ := info["capabilities"].(map[string]any)

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"time"
 
 	"github.com/gobwas/ws"
 	"github.com/gobwas/ws/wsutil"
@@ -13,7 +12,7 @@ import (
 	"github.com/ttygate/ttygate/bridge"
 )
 
-// A hearing reader tells the patrol that the client is alive.
+// A hearing reader tells the heartbeat that the client is alive.
 type hearing struct {
 	socket *socket
 	early  []byte // arrived with the handshake
@@ -72,13 +71,16 @@ func (s *socket) readControl(header ws.Header, frame io.Reader) error {
 	if _, err := io.ReadFull(frame, payload); err != nil {
 		return closeDropped // not io.EOF, which would end the message around it
 	}
+	if header.OpCode == ws.OpClose { // the client has read on up to here, or no longer cares
+		s.session.Reader().Proven(s.written.Load())
+	}
 	switch {
 	case header.OpCode == ws.OpPing:
-		s.queueControl(ws.OpPong, payload)
+		s.queuePong(payload)
 		s.Flush()
 	case header.OpCode == ws.OpPong:
 		if len(payload) == 8 {
-			s.session.Answered(binary.BigEndian.Uint64(payload))
+			s.session.Reader().Proven(min(binary.BigEndian.Uint64(payload), s.pinged.Load()))
 		}
 	case len(payload) == 0:
 		return closedByClient(ws.StatusNoStatusRcvd)
@@ -100,20 +102,24 @@ func (s *socket) readControl(header ws.Header, frame io.Reader) error {
 
 // readMessage spools one text message as it arrives, and hands it to the session.
 func (s *socket) readMessage() error {
-	message := s.gateway.config.Spool.New()
+	message := s.gateway.config.Spool.New(s.holder)
 	defer message.Close()
 	refused, err := s.receive(message)
 	switch {
 	case err != nil:
 		return err
-	case !s.gateway.config.Authority.Live(s.grant.Load(), time.Now()):
+	case !s.session.Live():
 		return closeExpired
 	case refused != nil:
 		s.session.Refuse("", refused)
 	default:
-		if renewal := s.session.Handle(message); renewal != nil {
-			s.renew(renewal)
+		handled := s.session.Handle(message, s.written.Load())
+		if refused = handled.Refusal; handled.Token != "" {
+			refused = s.renew(handled.ID, handled.Token)
 		}
+	}
+	if refused != nil {
+		s.gateway.noteRefusal(s.session.Subject, s.address, s.conversation, refused)
 	}
 	return nil
 }
@@ -148,19 +154,20 @@ func (s *socket) receive(message *bridge.Spooled) (refused, err error) {
 	return nil, err
 }
 
-func (s *socket) renew(renewal *bridge.Renewal) {
+func (s *socket) renew(id, credential string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
-	grant, err := s.gateway.check(ctx, renewal.Token)
+	grant, err := s.gateway.config.Authority.Check(ctx, credential)
 	if err == nil {
 		if err = grant.Renews(s.grant.Load(), s.conversation); err != nil {
-			s.gateway.config.Metrics.AuthFailures["forbidden"].Inc()
+			err = forbidden(err.Error())
 		}
 	}
 	if err != nil {
-		s.session.Refuse(renewal.ID, err)
-		return
+		s.session.Refuse(id, err)
+		return err
 	}
 	s.grant.Store(grant)
 	s.session.Renewed(grant.Expires)
+	return nil
 }

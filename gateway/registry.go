@@ -2,18 +2,15 @@ package gateway
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/gobwas/ws"
 )
 
-// One patrol does the work of several timers for every socket. These count its rounds.
+// One heartbeat does the work of several timers for every socket. These count its beats.
 const (
-	patrolEvery   = time.Second
+	beatEvery     = time.Second
 	pingEvery     = 20
 	silentAfter   = 60
 	draggingAfter = 300
@@ -23,25 +20,22 @@ const (
 type registry struct {
 	mu       sync.Mutex
 	open     map[*socket]struct{}
-	places   int // open sockets, and those being upgraded
 	refusing bool
-	taken    sync.WaitGroup // one for each place
+	taken    sync.WaitGroup // open sockets, and those being upgraded
 	closing  bool
 }
 
 // reserve takes a place for a socket, to be given back with leave.
-func (g *Gateway) reserve() error {
+func (g *Gateway) reserve(s *socket) error {
 	r := &g.sockets
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case r.refusing:
+	if r.refusing {
 		return errDraining
-	case r.places >= g.config.MaxSockets:
-		g.config.Metrics.Refusals["sockets"].Inc()
-		return fmt.Errorf("the gateway has its limit of %d sockets (TTY_MAX_SOCKETS)", g.config.MaxSockets)
 	}
-	r.places++
+	if err := g.config.Sockets.Take(s.holder, 1); err != nil {
+		return err
+	}
 	r.taken.Add(1)
 	g.config.Metrics.Sockets.Inc()
 	return nil
@@ -52,7 +46,7 @@ func (g *Gateway) leave(s *socket) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.open, s)
-	r.places--
+	g.config.Sockets.Give(s.holder, 1)
 	g.config.Metrics.Sockets.Dec()
 	r.taken.Done()
 }
@@ -62,7 +56,7 @@ func (r *registry) enter(s *socket) {
 	defer r.mu.Unlock()
 	r.open[s] = struct{}{}
 	if r.closing {
-		s.close(closeShutdown)
+		s.dismiss()
 	}
 }
 
@@ -79,13 +73,13 @@ func (r *registry) appendAll(sockets []*socket) []*socket {
 	return slices.AppendSeq(sockets, maps.Keys(r.open))
 }
 
-// closeAll closes every socket behind its queued frames, and cuts off those that do not take them promptly.
+// closeAll closes every socket behind its last frames, and cuts off those that do not take them promptly.
 func (r *registry) closeAll() {
 	r.mu.Lock()
 	r.closing = true
 	r.mu.Unlock()
 	for _, s := range r.appendAll(nil) {
-		s.close(closeShutdown)
+		s.dismiss()
 	}
 	cutOff := time.AfterFunc(lingerFor+time.Second, func() {
 		for _, s := range r.appendAll(nil) {
@@ -96,9 +90,9 @@ func (r *registry) closeAll() {
 	r.taken.Wait()
 }
 
-// patrol pings sockets, and closes the silent and the expired, until ctx ends.
-func (g *Gateway) patrol(ctx context.Context) {
-	rounds := time.NewTicker(patrolEvery)
+// heartbeat pings sockets, and closes the silent and the expired, until ctx ends.
+func (g *Gateway) heartbeat(ctx context.Context) {
+	rounds := time.NewTicker(beatEvery)
 	defer rounds.Stop()
 	var sockets []*socket
 	for {
@@ -121,7 +115,6 @@ func (s *socket) inspect(now time.Time) {
 	if s.heard.Swap(false) {
 		s.quiet = 0
 	}
-	s.session.Chase()
 	spent := s.inMessage.Load()
 	if spent > 0 {
 		s.inMessage.CompareAndSwap(spent, spent+1)
@@ -133,8 +126,8 @@ func (s *socket) inspect(now time.Time) {
 		s.close(closeSilent)
 	case spent > draggingAfter:
 		s.close(closeDragging)
-	case s.age%pingEvery == 0:
-		s.queueControl(ws.OpPing, nil)
+	case s.age%pingEvery == 0 || s.written.Load() > s.pinged.Load():
+		s.queuePing()
 		s.FlushLater()
 	}
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/gateway/api"
 	"github.com/ttygate/ttygate/test/harness"
 )
 
@@ -36,6 +37,23 @@ var access = map[string]string{
 	"main GET /tty": sockets,
 	"main GET /v1/conversations/{conversation}/files/{artifact}": sockets,
 	"main POST /v1/tickets": "token",
+
+	"main GET /openapi.json":                                 anyone,
+	"main GET /v1/conversations":                             "token",
+	"main POST /v1/conversations":                            "token",
+	"main GET /v1/conversations/{conversation}":              sockets,
+	"main PATCH /v1/conversations/{conversation}":            "token",
+	"main DELETE /v1/conversations/{conversation}":           "token",
+	"main GET /v1/conversations/{conversation}/history":      sockets,
+	"main POST /v1/conversations/{conversation}/turns":       "token chat jwt",
+	"main GET /v1/conversations/{conversation}/turns/{turn}": sockets,
+	"main POST /v1/conversations/{conversation}/cancel":      "token chat jwt",
+	"main GET /v1/schedules":                                 "token",
+	"main GET /v1/usage":                                     "token",
+	"main GET /v1/subjects/{subject}":                        "token",
+	"main PUT /v1/subjects/{subject}":                        "token",
+	"main POST /v1/subjects/{subject}/revoke":                "token",
+	"admin GET /backup":                                      "token",
 
 	"main POST /v1/conversations/{conversation}/messages":               notifiers,
 	"main POST /v1/conversations/{conversation}/schedules":              notifiers,
@@ -108,15 +126,15 @@ func startWithCredentials(t *testing.T) (*testGateway, map[string]string) {
 func TestEveryRouteWithEveryCredential(t *testing.T) {
 	g, credentials := startWithCredentials(t)
 	untried := maps.Clone(access)
-	try := func(listener, base string, routes []route) {
+	try := func(listener, base string, routes []api.Route) {
 		for _, rt := range routes {
-			name := listener + " " + rt.method + " " + regexp.MustCompile(`^/console/.+`).ReplaceAllString(rt.path, "/console/{file}")
+			name := listener + " " + rt.Method + " " + regexp.MustCompile(`^/console/.+`).ReplaceAllString(rt.Path, "/console/{file}")
 			allowed, listed := access[name]
 			if delete(untried, name); !listed {
 				t.Errorf("%s is missing from the table", name)
 			}
 			for kind, credential := range credentials {
-				target := base + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(rt.path, "x") + "?conversation_id=x"
+				target := base + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(rt.Path, "x") + "?conversation_id=x"
 				if kind == "in the URL" {
 					target += "&token=" + url.QueryEscape(token) + "&access_token=" + url.QueryEscape(operatorToken)
 				}
@@ -140,9 +158,9 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 }
 
 // refusal returns 401 or 403, or 0 if the caller got past the guard.
-func (g *testGateway) refusal(t *testing.T, rt route, target, credential string) int {
+func (g *testGateway) refusal(t *testing.T, rt api.Route, target, credential string) int {
 	var response harness.Response
-	if rt.path == "/tty" {
+	if rt.Path == "/tty" {
 		base, query, _ := strings.Cut(target, "?")
 		conn, err := harness.Dial(t.Context(), harness.Target{URL: base, Query: query, Credential: credential, Client: g.client})
 		if err == nil {
@@ -155,7 +173,7 @@ func (g *testGateway) refusal(t *testing.T, rt route, target, credential string)
 		}
 		response = refused.Response
 	} else {
-		response = harness.Request(t, g.client, rt.method, target, credential, nil)
+		response = harness.Request(t, g.client, rt.Method, target, credential, nil)
 		if response.Status != http.StatusUnauthorized && response.Status != http.StatusForbidden {
 			return 0
 		}
@@ -170,12 +188,12 @@ func TestTheAdminListenerTakesWritesOnlyFromLoopback(t *testing.T) {
 	g := startGateway(t, demo.Options{}, auth.Config{})
 	admin := g.handler(g.adminRoutes())
 	for _, rt := range g.adminRoutes() {
-		request, response := httptest.NewRequest(rt.method, strings.NewReplacer("{", "", "}", "").Replace(rt.path), nil), httptest.NewRecorder()
+		request, response := httptest.NewRequest(rt.Method, strings.NewReplacer("{", "", "}", "").Replace(rt.Path), nil), httptest.NewRecorder()
 		request.Header.Set("Authorization", "Bearer "+token)
 		request.Header.Set("X-Forwarded-For", "127.0.0.1")
 		admin.ServeHTTP(response, request)
-		if open := access["admin "+rt.method+" "+rt.path] == anyone; open == (response.Code == http.StatusForbidden) {
-			t.Errorf("%s %s from %s: %d", rt.method, rt.path, request.RemoteAddr, response.Code)
+		if open := access["admin "+rt.Method+" "+rt.Path] == anyone; open == (response.Code == http.StatusForbidden) {
+			t.Errorf("%s %s from %s: %d", rt.Method, rt.Path, request.RemoteAddr, response.Code)
 		}
 	}
 }
@@ -201,7 +219,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{"POST /v1/conversations/a/messages", `text=a`, 400, "not valid JSON"},
 		{"POST /v1/conversations/a/messages", `["a"]`, 400, "must be a JSON object"},
 		{"POST /v1/conversations/a/messages", `{"text":"a","hold":"no"}`, 400, "hold must be a bool"},
-		{"POST /v1/conversations/a/messages", strings.Repeat(" ", maxBodyBytes+1), 413, "over 2 MiB"},
+		{"POST /v1/conversations/a/messages", strings.Repeat(" ", api.MaxBodyBytes+1), 413, "over 2 MiB"},
 		{"POST /v1/tickets", `{"scopes":"watch"}`, 400, `unknown field "scopes": the fields are conversation_id, subject, scope, ttl`},
 		{"POST /v1/tickets", "\uFEFF{\"TTL\":\"1m\"}\r\n", 201, ""},
 	} {
@@ -234,7 +252,7 @@ func TestAProxiedTurnFreesItsBodyAndEndsWithADrain(t *testing.T) {
 	request.Header.Set("Authorization", "Bearer "+operatorToken)
 	response := must(g.client.Do(request))
 	defer response.Body.Close()
-	harness.Eventually(t, "the spool is empty", func() bool { return g.config.Spool.Used() == 0 })
+	harness.Eventually(t, "the spool is empty", func() bool { return must(harness.MetricValue(g.metrics(t), "ttygate_spool_bytes")) == 0 })
 
 	harness.Request(t, g.client, http.MethodPost, "http://"+g.admin+"/drain", token, nil)
 	if stream, err := io.ReadAll(response.Body); response.StatusCode != http.StatusOK || err == nil {

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/tls"
 	"io"
 	"net"
@@ -9,35 +10,43 @@ import (
 	"time"
 
 	"github.com/gobwas/ws/wsutil"
+	"github.com/rs/zerolog"
 
 	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge"
+	"github.com/ttygate/ttygate/bridge/limit"
 )
 
-// A socket is one WebSocket. Its only lasting goroutine is its reader: frames
-// are written by whoever has queued them, so an idle socket has no writer and no buffer.
+// A socket is one WebSocket. Its only lasting goroutine is its reader: frames are
+// written by whoever has added them, so an idle socket has no writer and no buffer.
 type socket struct {
 	// Set once.
-	gateway      *Gateway
-	conn         net.Conn // TLS over wire, or wire itself
-	wire         *wire
-	session      *bridge.Session
-	conversation string
+	gateway                       *Gateway
+	conn                          net.Conn // TLS over wire, or wire itself
+	wire                          *wire
+	session                       *bridge.Session
+	conversation, holder, address string
 
 	in wsutil.Reader // the reader's
 
 	grant      atomic.Pointer[auth.Grant]
-	heard      atomic.Bool // since the patrol last came by
+	heard      atomic.Bool // since the last heartbeat
 	inMessage  atomic.Int32
-	age, quiet int // the patrol's, in its rounds
+	age, quiet int // the heartbeat's, in its beats
 
-	midFrame bool // the current writer's
+	// The transcript's marks: for what the kernel has taken, and in the last ping, whose pong proves that the client has that.
+	written, pinged atomic.Uint64
+
+	// The current writer's.
+	midFrame bool
+	pingedAt time.Time
 
 	mu      sync.Mutex // guards the fields below; never held across I/O
 	writing bool       // some goroutine is the writer
 	again   bool       // and must look once more before it stops
 	listed  bool       // with the flusher
-	control []byte     // pings and pongs, to go between frames
+	pingDue bool
+	pongs   []byte // to go between frames
 	closing *closing
 	goodbye chan struct{} // made when the close frame is due; closed when no more will be written
 	over    bool          // no more will be written
@@ -47,26 +56,27 @@ type socket struct {
 
 // serve reads until the socket closes, says why, and returns when nothing of it is left.
 func (s *socket) serve() {
+	s.log("socket opened", "")
 	why := s.close(s.readLoop())
 	s.session.Detach()
 	if why.discards {
 		s.session.Discard()
 	}
-	// If the client ended the socket, its last packet has acknowledged all that it read.
-	received := s.wire.acknowledged()
 	if why.code != 0 {
 		s.sayGoodbye(why)
-	}
-	if why == closeSilent {
-		received = 0 // its host may be awake, but it has answered no probe
-	} else if why.label != "client" {
-		received = max(received, s.wire.acknowledged())
 	}
 	s.wire.Close()
 	s.stopWriting()
 	s.stalled.Wait()
-	s.session.Release(received)
+	s.session.Close()
 	s.gateway.config.Metrics.Closes[why.label].Inc()
+	s.log("socket closed", why.label)
+}
+
+func (s *socket) log(message, reason string) {
+	s.gateway.config.Access.Print(limit.Line{Message: message, Subject: s.session.Subject, Address: s.address, Reason: reason}, func(e *zerolog.Event) {
+		e.Str("conversation", s.conversation)
+	})
 }
 
 // close makes the reader end the socket. It does not wait, and returns the first reason given.
@@ -80,23 +90,41 @@ func (s *socket) close(why *closing) *closing {
 	return s.closing
 }
 
-// Shed implements bridge.Socket.
-func (s *socket) Shed(atOnce bool) {
-	if s.close(closeSlow); atOnce {
-		s.wire.Close()
+// Evict implements bridge.Sink.
+func (s *socket) Evict(why bridge.Eviction) {
+	if why == bridge.Deleted {
+		s.close(closeDeleted)
+	} else {
+		s.close(closeExpired)
 	}
 }
 
-// sayGoodbye sends what is queued and the close frame, and gives the client a moment to answer.
-func (s *socket) sayGoodbye(why *closing) {
-	said := make(chan struct{})
+// dismiss closes the socket behind what it has yet to be sent. Its reader goes on until the client
+// answers, as a pong or a close frame still proves what has arrived.
+func (s *socket) dismiss() {
+	s.session.Reader().End()
 	s.mu.Lock()
-	s.goodbye = said
-	over := s.over
+	s.closing = cmp.Or(s.closing, closeShutdown)
 	s.mu.Unlock()
-	if over {
-		return
+	s.beginGoodbye()
+	s.FlushLater()
+}
+
+// beginGoodbye makes the close frame due, and returns a channel that is closed when no more will be written.
+func (s *socket) beginGoodbye() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.goodbye == nil {
+		if s.goodbye = make(chan struct{}); s.over {
+			close(s.goodbye)
+		}
 	}
+	return s.goodbye
+}
+
+// sayGoodbye sends what is left and the close frame, and gives the client a moment to answer.
+func (s *socket) sayGoodbye(why *closing) {
+	said := s.beginGoodbye()
 	giveUp := time.AfterFunc(sayGoodbyeWithin, func() { s.wire.Close() })
 	defer giveUp.Stop()
 	s.Flush()

@@ -2,11 +2,11 @@ package gateway
 
 import (
 	"cmp"
-	"errors"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gobwas/ws"
 	"github.com/gobwas/ws/wsutil"
@@ -15,60 +15,78 @@ import (
 
 	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge"
-	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/limit"
+	"github.com/ttygate/ttygate/gateway/api"
 )
 
-var errNoUpgrade = errors.New("this path takes a WebSocket upgrade (version 13)")
+// Looped Meet listens for hello only once its socket has opened, and Node's ws does not wait for that.
+const helloDelay = 10 * time.Millisecond
 
 // openSocket checks everything before the upgrade, since the upgrader takes the connection first and refuses in plain text.
-func (g *Gateway) openSocket(w http.ResponseWriter, r *http.Request, grant *auth.Grant) {
-	attachment, err := attachmentFor(r.URL.RawQuery, grant)
-	if err != nil {
-		fail(w, http.StatusBadRequest, err)
-		return
+func (g *Gateway) openSocket(c *api.Call) error {
+	a, err := attachmentFor(c)
+	if err == nil && a.Conversation != "" {
+		err = g.enter(c, a.Conversation)
 	}
-	if !grant.Covers(attachment.Conversation) {
-		g.forbid(w, errOtherConversation)
-		return
+	switch {
+	case err != nil:
+		return err
+	case !isUpgrade(c.R):
+		return requireUpgrade(c.W)
+	case len(c.R.Header.Get("Sec-WebSocket-Key")) != 24:
+		return limit.Invalid("Sec-WebSocket-Key must be 16 bytes in base64")
 	}
-	if !isUpgrade(r) {
-		requireUpgrade(w)
-		return
+	s := &socket{gateway: g, wire: wireOf(c.R), holder: a.Holder, address: c.Address()}
+	s.grant.Store(c.Grant)
+	a.Live = func() bool { return g.config.Authority.Live(s.grant.Load(), time.Now()) }
+	if a.MaxMessage = g.config.MaxMessage; a.Watch {
+		a.MaxMessage = min(a.MaxMessage, maxHeaderBytes) // it may send nothing but a credential
 	}
-	if len(r.Header.Get("Sec-WebSocket-Key")) != 24 {
-		fail(w, http.StatusBadRequest, errors.New("Sec-WebSocket-Key must be 16 bytes in base64"))
-		return
+	if err := g.reserve(s); err != nil {
+		return err
 	}
-	if err := g.reserve(); err != nil {
-		w.Header().Set("Retry-After", "5")
-		fail(w, http.StatusServiceUnavailable, err)
-		return
-	}
-
-	attachment.MaxMessage = g.config.MaxMessage
-	if attachment.Watch {
-		attachment.MaxMessage = min(g.config.MaxMessage, maxHeaderBytes) // it may send nothing but a credential
-	}
-	s := &socket{gateway: g, wire: wireOf(r), conversation: attachment.Conversation}
-	s.grant.Store(grant)
-	if err := s.upgrade(w, r, attachment.MaxMessage); err != nil {
-		s.wire.Close()
+	if err = g.openSession(s, &a); err != nil {
 		g.leave(s)
-		return
+		return err
 	}
-	g.config.Hub.Attach(s, attachment, func(session *bridge.Session) { s.session = session })
+	_, subprotocol := auth.FromRequest(c.R)
+	err = s.upgrade(c.W, c.R, subprotocol, a.MaxMessage)
+	if mayBeMeet := subprotocol != "" && !a.Full && c.R.Header.Get("Origin") == ""; err == nil && mayBeMeet {
+		_, err = s.wire.send() // a new connection has room for the 101
+		time.Sleep(helloDelay)
+	}
+	if err != nil {
+		s.wire.Close()
+		s.session.Close()
+		g.leave(s)
+		return nil
+	}
+	s.session.Start(s, a)
 	g.sockets.enter(s)
 	// A fresh goroutine lets go of the handshake's deep stack and buffers. The registry waits for it.
 	go func() {
 		defer g.leave(s)
 		s.serve()
 	}()
+	return nil
 }
 
-func (s *socket) upgrade(w http.ResponseWriter, r *http.Request, maxMessage int64) error {
+func (g *Gateway) openSession(s *socket, a *bridge.Attachment) (err error) {
+	if a.Conversation == "" && a.AsOwner {
+		a.Conversation, err = g.config.NewConversation(a.Caller, nil, nil)
+	} else if a.Conversation == "" {
+		a.Conversation = uuid.NewString()
+	}
+	if s.conversation = a.Conversation; err == nil {
+		s.session, err = g.config.Hub.Open(*a)
+	}
+	return err
+}
+
+func (s *socket) upgrade(w http.ResponseWriter, r *http.Request, subprotocol string, maxMessage int64) error {
 	// The upgrader would cut a token at its first separator, and echo the stump.
 	var upgrader ws.HTTPUpgrader
-	if _, subprotocol := auth.FromRequest(r); subprotocol != "" {
+	if subprotocol != "" {
 		upgrader.Header = http.Header{"Sec-WebSocket-Protocol": {subprotocol}}
 	}
 	r.Header.Set("Connection", "Upgrade") // checked already, over all its lines
@@ -95,38 +113,44 @@ func isUpgrade(r *http.Request) bool {
 		strings.EqualFold(r.Header.Get("Upgrade"), "websocket") && httpguts.HeaderValuesContainsToken(r.Header["Connection"], "upgrade")
 }
 
-func requireUpgrade(w http.ResponseWriter) {
+func requireUpgrade(w http.ResponseWriter) error {
 	w.Header().Set("Upgrade", "websocket")
 	w.Header().Set("Sec-WebSocket-Version", "13")
-	fail(w, http.StatusUpgradeRequired, errNoUpgrade)
+	return limit.Refuse(http.StatusUpgradeRequired, "this path takes a WebSocket upgrade (version 13)")
 }
 
-func attachmentFor(rawQuery string, grant *auth.Grant) (a bridge.Attachment, err error) {
+// attachmentFor reads a socket's query. The attachment has no conversation if the socket asks for a new one.
+func attachmentFor(c *api.Call) (a bridge.Attachment, err error) {
 	// Skipping what does not parse would open some other conversation.
-	query, err := url.ParseQuery(rawQuery)
+	query, err := url.ParseQuery(c.R.URL.RawQuery)
 	if err != nil {
-		return a, errors.New("the query is not valid: percent-encode its values")
+		return a, limit.Invalid("the query is not valid: percent-encode its values")
 	}
+	stream, onClose := strings.ToLower(query.Get("stream")), strings.ToLower(query.Get("on_close"))
+	epoch, after, last := query.Get("epoch"), query.Get("after"), query.Get("last")
 	a = bridge.Attachment{
-		Conversation: cmp.Or(query.Get("conversation_id"), grant.Conversation),
-		Subject:      grant.Subject, Expires: grant.Expires, Watch: !grant.Can(auth.Chat),
-		Epoch: query.Get("epoch"),
+		Caller: c.Caller, Conversation: cmp.Or(query.Get("conversation_id"), c.Grant.Conversation),
+		Scope: cmp.Or(c.Grant.Scope, "all"), Expires: c.Grant.Expires, CancelOnClose: onClose == "cancel", Watch: !c.Grant.Can(auth.Chat),
 	}
-	if a.Conversation == "" && !query.Has("conversation_id") {
-		a.Conversation = uuid.NewString()
+	a.Full, a.Start.Epoch, a.Start.Resume = stream == "full" || a.Watch, epoch, epoch+after != ""
+	turns, lastErr := strconv.ParseUint(last, 10, 31)
+	if lastErr == nil {
+		a.Start.Turns = new(int(turns))
 	}
-	if err := operator.CheckID(a.Conversation); err != nil {
-		return a, err
-	}
-	stream, after := query.Get("stream"), query.Get("after")
-	if a.Full = strings.EqualFold(stream, "full"); !a.Full && stream != "" && !strings.EqualFold(stream, "plain") {
-		return a, errors.New("stream must be full or plain")
-	}
-	if a.Resume = a.Epoch != "" || after != ""; a.Resume && !a.Full && !a.Watch {
-		return a, errors.New("epoch and after need stream=full")
-	}
-	if a.After, err = strconv.ParseUint(cmp.Or(after, "0"), 10, 63); err != nil {
-		return a, errors.New("after must be a seq: a whole number from 0")
+	a.Start.After, err = strconv.ParseUint(cmp.Or(after, "0"), 10, 63)
+	switch {
+	case a.Conversation == "" && query.Has("conversation_id"):
+		return a, limit.Invalid("conversation_id is empty: a conversation id is 1 to 256 bytes")
+	case stream != "" && stream != "full" && stream != "plain":
+		return a, limit.Invalid("stream must be full or plain")
+	case onClose != "" && !a.CancelOnClose:
+		return a, limit.Invalid("on_close must be cancel, or be left out")
+	case epoch+after+last != "" && !a.Full:
+		return a, limit.Invalid("epoch, after and last need stream=full")
+	case err != nil:
+		return a, limit.Invalid("after must be a seq: a whole number from 0")
+	case last != "" && lastErr != nil:
+		return a, limit.Invalid("last must be a number of turns: a whole number from 0")
 	}
 	return a, nil
 }

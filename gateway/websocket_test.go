@@ -167,7 +167,9 @@ func TestViolationsGetTheirCloseCodes(t *testing.T) {
 			}
 		})
 	}
-	harness.Eventually(t, "nothing is left", func() bool { return len(g.sockets.appendAll(nil)) == 0 && g.config.Spool.Used() == 0 })
+	harness.Eventually(t, "nothing is left", func() bool {
+		return len(g.sockets.appendAll(nil)) == 0 && must(harness.MetricValue(g.metrics(t), "ttygate_spool_bytes")) == 0
+	})
 }
 
 func TestFragmentsWithPingsBetweenThemAreOneMessage(t *testing.T) {
@@ -243,8 +245,8 @@ func TestPongsNeverLandInsideAFrame(t *testing.T) {
 	s.until(text, `"result"`)
 }
 
-// The patrol's rounds are played here at once, in place of waiting minutes for them.
-func TestThePatrolPingsAndClosesTheSilent(t *testing.T) {
+// The heartbeat's beats are played here at once, in place of waiting minutes for them.
+func TestTheHeartbeatPingsAndClosesTheSilent(t *testing.T) {
 	for name, test := range map[string]struct {
 		talking bool
 		rounds  int
@@ -256,7 +258,7 @@ func TestThePatrolPingsAndClosesTheSilent(t *testing.T) {
 			s := g.onlySocket(t)
 			harness.Eventually(t, "the message has begun", func() bool { return s.inMessage.Load() > 0 })
 			g.sockets.mu.Lock()
-			delete(g.sockets.open, s) // from the real patrol's sight
+			delete(g.sockets.open, s) // from the real heartbeat's sight
 			g.sockets.mu.Unlock()
 
 			for round := 1; round <= test.rounds; round++ {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// What one round of a socket's writer takes from its queue: two TLS records.
+	// What one round of a socket's writer takes from its reader: two TLS records.
 	writeBytes = len(writeBuffer{}) - 512 // the rest is for what TLS adds
 	// An HTTP caller that takes nothing for this long has gone.
 	stallTimeout = 30 * time.Second
@@ -38,8 +38,6 @@ type wire struct {
 	place   *list.Element // this and the next two are under the lobby's lock
 	arrived time.Time
 	weight  int
-
-	sent atomic.Int64 // bytes that the kernel has taken since the cork
 
 	mu        sync.Mutex // TLS also writes from Read, to answer a key update
 	corked    bool
@@ -120,16 +118,5 @@ func (w *wire) send() (rest []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	w.sent.Add(int64(n))
 	return append([]byte(nil), collected[n:]...), nil
-}
-
-// acknowledged is how much of sent the client's host has confirmed, or 0 once the connection is closed.
-func (w *wire) acknowledged() int64 {
-	sent := w.sent.Load()
-	outstanding, err := w.Unacknowledged()
-	if err != nil {
-		return 0
-	}
-	return sent - outstanding
 }

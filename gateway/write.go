@@ -6,21 +6,21 @@ import (
 	"math"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/gobwas/ws"
 
-	"github.com/ttygate/ttygate/bridge"
+	"github.com/ttygate/ttygate/bridge/transcript"
 )
 
-// A writer with other things to do hands over after this many rounds.
-const roundsInARow = 4
+const (
+	// A writer with other things to do hands over after this many rounds.
+	roundsInARow = 4
+	// A ping follows each owed frame at once, but not this soon after another: the client's next input or the heartbeat will do.
+	pingGap = 100 * time.Millisecond
+)
 
-var framing = &bridge.Framing{
-	Header: func(dst []byte, size int) []byte { return appendHeader(dst, ws.OpText, size) },
-	Probe: func(dst []byte, probe uint64) []byte {
-		return binary.BigEndian.AppendUint64(appendHeader(dst, ws.OpPing, 8), probe)
-	},
-}
+var framing = &transcript.Framing{Header: func(dst []byte, size int) []byte { return appendHeader(dst, ws.OpText, size) }}
 
 // appendHeader is ws.WriteHeader for a whole, unmasked frame, without its allocation for every token.
 func appendHeader(dst []byte, op ws.OpCode, size int) []byte {
@@ -39,17 +39,24 @@ func appendControl(dst []byte, op ws.OpCode, payload []byte) []byte {
 	return append(appendHeader(dst, op, len(payload)), payload...)
 }
 
-// queueControl queues a ping or a pong. If many are unsent, RFC 6455 section 5.5.3 lets the latest stand for them.
-func (s *socket) queueControl(op ws.OpCode, payload []byte) {
+// queuePong answers a ping. If many are unsent, RFC 6455 section 5.5.3 lets the latest stand for them.
+func (s *socket) queuePong(payload []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.control) > 4<<10 {
-		s.control = nil
+	if len(s.pongs) > 1<<10 {
+		s.pongs = nil
 	}
-	s.control = appendControl(s.control, op, payload)
+	s.pongs = appendControl(s.pongs, ws.OpPong, payload)
 }
 
-// Flush implements bridge.Socket. It becomes the writer, or leaves word for the one there is.
+// queuePing has the writer send one as soon as it is between frames.
+func (s *socket) queuePing() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pingDue = true
+}
+
+// Flush implements bridge.Sink. It becomes the writer, or leaves word for the one there is.
 func (s *socket) Flush() {
 	s.mu.Lock()
 	busy := s.writing || s.over
@@ -60,7 +67,7 @@ func (s *socket) Flush() {
 	}
 }
 
-// FlushLater implements bridge.Socket.
+// FlushLater implements bridge.Sink.
 func (s *socket) FlushLater() {
 	s.mu.Lock()
 	handled := s.listed || s.writing
@@ -74,13 +81,17 @@ func (s *socket) FlushLater() {
 // write is the one path to the client, for frames of every kind. It never waits.
 func (s *socket) write() {
 	for round := 1; ; round++ {
-		more, last, err := s.encode()
+		mark, more, last, err := s.encode()
 		var rest []byte
+		before := s.written.Swap(mark) // first, as the client's answer can overtake the return of the write
 		if err == nil {
 			rest, err = s.wire.send()
 		}
+		if err != nil || len(rest) > 0 {
+			s.written.Store(before)
+		}
 		if len(rest) > 0 {
-			s.waitForClient(rest, last)
+			s.waitForClient(rest, mark, last)
 			return
 		}
 		if s.wrote(err, last) {
@@ -101,23 +112,35 @@ func (s *socket) write() {
 	}
 }
 
-// encode passes one buffer of frames through TLS. It reports whether more are queued, and whether the close frame was among them.
-func (s *socket) encode() (more, last bool, err error) {
+// encode passes one buffer of frames through TLS. It reports whether there are more, and whether the close frame was among them.
+func (s *socket) encode() (mark uint64, more, last bool, err error) {
 	buffer := writeBuffers.Get().(*writeBuffer)
 	defer writeBuffers.Put(buffer)
 	b := buffer[:0:writeBytes]
 
 	s.mu.Lock()
 	if !s.midFrame {
-		b, s.control = append(b, s.control...), nil
+		b, s.pongs = append(b, s.pongs...), nil
 	}
-	s.again = s.control != nil
-	why, closeIsDue := s.closing, s.goodbye != nil
+	pingDue, why, closeIsDue := s.pingDue, s.closing, s.goodbye != nil
+	s.again, s.pingDue = s.pongs != nil, false
 	s.mu.Unlock()
 
-	b, more, s.midFrame = s.session.Take(b, s.wire.sent.Load(), framing)
-	if last = closeIsDue && !more; last && !s.midFrame {
-		b = why.appendFrame(buffer[:len(b)])
+	batch := s.session.Reader().Take(b, framing)
+	if b, s.midFrame = buffer[:len(batch.Bytes)], batch.MidFrame; batch.Err != nil {
+		why = s.close(closeSlow)
+	}
+	last = closeIsDue && !batch.More
+	if pingDue || batch.Mark > s.pinged.Load() && (batch.Urgent || last || time.Since(s.pingedAt) >= pingGap) {
+		if s.midFrame {
+			s.queuePing()
+		} else {
+			b, s.pingedAt = binary.BigEndian.AppendUint64(appendHeader(b, ws.OpPing, 8), batch.Mark), time.Now()
+			s.pinged.Store(batch.Mark)
+		}
+	}
+	if last && !s.midFrame {
+		b = why.appendFrame(b)
 	}
 	if len(b) > 0 {
 		_, err = s.conn.Write(b)
@@ -125,22 +148,22 @@ func (s *socket) encode() (more, last bool, err error) {
 	if last {
 		s.endTLS()
 	}
-	return more, last, err
+	return batch.Mark, batch.More, last, err
 }
 
 // waitForClient hands the writer's part to a goroutine that can wait until the client reads.
-func (s *socket) waitForClient(rest []byte, last bool) {
+func (s *socket) waitForClient(rest []byte, mark uint64, last bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.over {
 		return
 	}
 	s.stalled.Go(func() {
-		s.session.Stalled(len(rest))
-		n, err := s.wire.Conn.Write(rest)
-		s.wire.sent.Add(int64(n))
-		s.session.Stalled(0)
-		s.heard.Store(true) // it reads, though a ping may be far behind in what it has yet to read
+		_, err := s.wire.Conn.Write(rest)
+		if err == nil {
+			s.written.Store(mark)
+			s.heard.Store(true) // it reads, though a ping may be far behind in what it has yet to read
+		}
 		if !s.wrote(err, last) {
 			s.write()
 		}

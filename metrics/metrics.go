@@ -40,10 +40,10 @@ type Metrics struct {
 	SpoolBytes   *Reading
 
 	Messages        Counters
-	HeldMessages    prometheus.Gauge
-	VerbatimBacklog prometheus.Gauge
-	Schedules       prometheus.Gauge
-	StoreBytes      prometheus.Gauge
+	HeldMessages    *Reading
+	VerbatimBacklog *Reading
+	Schedules       *Reading
+	StoreBytes      *Reading
 	StoreErrors     prometheus.Counter
 	HistoryBytes    *Reading
 	HistoryLimit    prometheus.Gauge
@@ -72,13 +72,13 @@ func New(version string) *Metrics {
 
 		Sockets: f.gauge("sockets", "Open WebSockets."),
 		Closes: f.counters("socket_closes_total", "Closed WebSockets, by reason.", "reason",
-			"client", "dropped", "silent", "slow", "expired", "protocol", "too_large", "shutdown"),
+			"client", "dropped", "silent", "slow", "expired", "protocol", "too_large", "shutdown", "deleted"),
 		Refusals: f.counters("refusals_total", "Connections, messages and turns refused at a limit.", "limit",
 			"sockets", "handshakes", "spool", "turns", "waiting", "downloads", "buffer", "memory", "spend"),
 		OverShare: f.counters("share_refusals_total", "Refusals of one holder who has its quarter of a limit.", "limit",
 			"sockets", "turns", "spool", "downloads", "buffer", "memory"),
 		AuthFailures: f.counters("auth_failures_total", "Refused credentials, by reason.", "reason",
-			"missing", "invalid", "expired", "forbidden", "origin", "keys_unavailable"),
+			"missing", "invalid", "expired", "revoked", "forbidden", "origin", "keys_unavailable"),
 		Ready: f.reading("ready", "1 while /readyz answers 200."),
 
 		AgentUp: f.gauge("agent_up", "1 while the agent answers its info route."),
@@ -96,15 +96,15 @@ func New(version string) *Metrics {
 		Tokens: f.counters("tokens_total", "Model tokens, as the agent reports them.", "kind",
 			"input", "output", "cache_read", "cache_creation"),
 		Cost:        f.counter("cost_usd_total", "Model cost in US dollars, as the agent reports it."),
-		BufferBytes: f.reading("buffer_bytes", "Memory held by conversation logs and socket queues."),
+		BufferBytes: f.reading("buffer_bytes", "Memory held by frames that are unwritten or being read, and by requests' bodies."),
 		SpoolBytes:  f.reading("spool_bytes", "Disk held by large messages on their way to the agent."),
 
 		Messages: f.counters("messages_total", "Message outcomes. A held message counts again when it is delivered or expires.", "outcome",
 			"delivered", "forwarded", "held", "unheard", "duplicate", "expired"),
-		HeldMessages:    f.gauge("held_messages", "Messages waiting for a socket."),
-		VerbatimBacklog: f.gauge("verbatim_backlog", "Messages not yet written to the agent's history."),
-		Schedules:       f.gauge("schedules", "Stored schedules."),
-		StoreBytes:      f.gauge("store_bytes", "Bytes in use in the store."),
+		HeldMessages:    f.reading("held_messages", "Messages and replies that are owed to a socket."),
+		VerbatimBacklog: f.reading("verbatim_backlog", "Messages that are due in the agent's history, and not yet there."),
+		Schedules:       f.reading("schedules", "Stored schedules."),
+		StoreBytes:      f.reading("store_bytes", "Size of held messages and schedules, which may take 256 MiB."),
 		StoreErrors:     f.counter("store_errors_total", "Failed writes to the store."),
 		HistoryBytes:    f.reading("history_bytes", "Size of all transcripts, as TTY_MAX_HISTORY counts it."),
 		HistoryLimit:    f.gauge("history_limit_bytes", "TTY_MAX_HISTORY."),

@@ -5,8 +5,6 @@ package nonblock
 import (
 	"syscall"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // The socket calls also skip the file layer's locks and permission checks.
@@ -35,9 +33,4 @@ func acknowledge(fd uintptr, delayNext bool) {
 	if set(1); delayNext {
 		set(0)
 	}
-}
-
-func unacknowledged(fd uintptr) int64 {
-	bytes, _ := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ) // 0 if it fails
-	return int64(bytes)
 }

@@ -9,5 +9,3 @@ func read(fd uintptr, p []byte) (int, error) { return syscall.Read(int(fd), p) }
 func write(fd uintptr, p []byte) (int, error) { return syscall.Write(int(fd), p) }
 
 func acknowledge(uintptr, bool) {}
-
-func unacknowledged(uintptr) int64 { return 0 }

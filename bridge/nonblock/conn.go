@@ -51,12 +51,6 @@ func (c *Conn) Write(p []byte) (int, error) { return c.write(p, true) }
 // WriteNow writes as much as the kernel takes at once.
 func (c *Conn) WriteNow(p []byte) (int, error) { return c.write(p, false) }
 
-// Unacknowledged is how much of what was written the peer has yet to acknowledge. Only Linux says.
-func (c *Conn) Unacknowledged() (bytes int64, err error) {
-	err = c.raw.Control(func(fd uintptr) { bytes = unacknowledged(fd) })
-	return bytes, err
-}
-
 func (c *Conn) read(p []byte, wait bool) (int, error) {
 	if len(p) == 0 {
 		return 0, nil

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"runtime"
 	"testing"
 )
 
@@ -55,18 +54,16 @@ func TestReadTellsNothingYetFromTheEnd(t *testing.T) {
 	}
 }
 
-func TestWriteToAPeerThatDoesNotReadTakesLessAndLess(t *testing.T) {
+func TestWriteNowNeverWaitsForAPeerThatDoesNotRead(t *testing.T) {
 	conn, _ := pair(t)
-	if bytes, err := conn.Unacknowledged(); bytes > 0 || err != nil {
-		t.Error("something is unacknowledged before any write")
-	}
-	for n, buffer := 1, make([]byte, 1<<20); n > 0; {
+	taken := 0
+	for n, buffer := 1, make([]byte, 1<<20); n > 0; taken += n {
 		var err error
 		if n, err = conn.WriteNow(buffer); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if bytes, _ := conn.Unacknowledged(); runtime.GOOS == "linux" && bytes == 0 {
-		t.Error("a full connection has nothing unacknowledged")
+	if taken == 0 {
+		t.Error("an empty connection took nothing")
 	}
 }

@@ -36,8 +36,10 @@ type Config struct {
 	Registry    string        // the folder in which agents announce themselves
 	AllowRemote bool          // accept a discovered address that is not loopback
 	Key         func() string // the agent's API key; may be nil
-	Log         zerolog.Logger
-	Metrics     *metrics.Metrics
+	// Dial, if set, replaces the network: a fake clock cannot run while a goroutine waits on a real socket.
+	Dial    func(ctx context.Context, network, address string) (net.Conn, error)
+	Log     zerolog.Logger
+	Metrics *metrics.Metrics
 }
 
 // A Client talks to one agent. Its methods are safe for concurrent use.
@@ -56,8 +58,11 @@ type Client struct {
 // New returns a client. It knows nothing of the agent until Watch runs.
 func New(config Config) *Client {
 	c := &Client{config: config, dialer: net.Dialer{Timeout: dialTimeout}}
+	if config.Dial == nil {
+		c.config.Dial = c.dialer.DialContext
+	}
 	c.transport = &http.Transport{
-		DialContext:         c.dialer.DialContext,
+		DialContext:         c.config.Dial,
 		IdleConnTimeout:     maxIdle,
 		MaxIdleConnsPerHost: maxIdleConns,
 		DisableCompression:  true,
@@ -92,6 +97,21 @@ func refusal(response *http.Response) error {
 		body.Error.Message = http.StatusText(response.StatusCode)
 	}
 	return &StatusError{Status: response.StatusCode, Message: body.Error.Message}
+}
+
+// Public words an error for a client. Those of the network and the registry name addresses and paths.
+func Public(err error) error {
+	if refused, ok := errors.AsType[*StatusError](err); ok && refused.Status >= http.StatusInternalServerError {
+		return &StatusError{refused.Status, http.StatusText(refused.Status)} // the agent's own exception, with its paths
+	} else if ok {
+		return refused
+	}
+	for _, known := range []error{ErrUnreachable, ErrNotJSON, ErrLineTooLong} {
+		if errors.Is(err, known) {
+			return known
+		}
+	}
+	return ErrBroken
 }
 
 // RoundTrip sends a request whose URL is a path below the agent's base URL.
@@ -141,7 +161,7 @@ func (c *Client) send(ctx context.Context, method, path string, in any) (*http.R
 	}
 	response, err := c.RoundTrip(request)
 	if err != nil {
-		return nil, fmt.Errorf("reach the agent: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
 	if response.StatusCode/100 != 2 {
 		defer response.Body.Close()

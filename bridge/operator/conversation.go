@@ -8,8 +8,9 @@ import (
 	"time"
 )
 
-func conversationPath(id, route string) string {
-	return "/v1/conversations/" + url.PathEscape(AgentID(id)) + route
+// The calls in this file take the agent's name for a conversation: see AgentID.
+func conversationPath(agentID, route string) string {
+	return "/v1/conversations/" + url.PathEscape(agentID) + route
 }
 
 // Cancel aborts whatever runs on a conversation at this moment. The agent does not remember it.
@@ -21,6 +22,18 @@ func (c *Client) Cancel(ctx context.Context, conversation string) error {
 func (c *Client) Verbatim(ctx context.Context, conversation, text, key string) error {
 	body := map[string]string{"text": text, "idempotencyKey": key}
 	return c.call(ctx, http.MethodPost, conversationPath(conversation, "/verbatim"), body, nil)
+}
+
+// A Compaction is what came of a request to summarise a conversation's history.
+type Compaction struct {
+	Status                    string // succeeded, skipped or failed
+	TokensBefore, TokensAfter int
+}
+
+// Compact has the agent summarise a conversation's history.
+func (c *Client) Compact(ctx context.Context, conversation string) (done Compaction, err error) {
+	err = c.call(ctx, http.MethodPost, conversationPath(conversation, "/compact"), struct{}{}, &done)
+	return done, err
 }
 
 // Artifact opens a reply's file. The caller closes the body.

@@ -203,6 +203,8 @@ func (f *Frame) eventField(name []byte) *Raw {
 		return &f.Millis
 	case `"data"`:
 		return &f.Data
+	case `"model"`:
+		return &f.Model
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -26,9 +27,13 @@ func CheckID(id string) error {
 	return nil
 }
 
-// AgentID maps a conversation id one-to-one to the agent's name for it.
+// generationMark cannot come from an id, whose percent signs are escaped.
+const generationMark = "%r"
+
+// AgentID maps a conversation id one-to-one to the agent's name for it. The agent cannot forget
+// a conversation, so each generation after the first, 0, has a name of its own.
 // The agent trims blanks and drops all that follows a '#', so those are escaped.
-func AgentID(id string) string {
+func AgentID(id string, generation int) string {
 	var name strings.Builder
 	name.Grow(len(IDPrefix) + len(id))
 	name.WriteString(IDPrefix)
@@ -39,13 +44,18 @@ func AgentID(id string) string {
 			name.WriteRune(r)
 		}
 	}
+	if generation > 0 {
+		name.WriteString(generationMark + strconv.Itoa(generation))
+	}
 	return name.String()
 }
 
 // ClientID is the inverse of AgentID. It reports false for a conversation that is not ours.
 func ClientID(agentID string) (string, bool) {
-	id, err := url.PathUnescape(strings.TrimPrefix(agentID, IDPrefix))
-	if err != nil || CheckID(id) != nil || AgentID(id) != agentID {
+	escaped, number, _ := strings.Cut(strings.TrimPrefix(agentID, IDPrefix), generationMark)
+	generation, _ := strconv.Atoi(number)
+	id, err := url.PathUnescape(escaped)
+	if err != nil || CheckID(id) != nil || AgentID(id, generation) != agentID {
 		return "", false
 	}
 	return id, true

@@ -46,12 +46,14 @@ func newLink(at *address, conn net.Conn) *link {
 }
 
 // exchange writes a turn's request and reads the head of its response.
-func (l *link) exchange(authorization string, body *io.SectionReader, sent func()) error {
+func (l *link) exchange(authorization string, request *Request, sent func()) error {
+	opening, body := request.opening(), request.Input
 	b := append(l.buffers.lines[:0], l.at.turnLine...)
 	if authorization != "" {
 		b = append(append(append(b, "Authorization: "...), authorization...), "\r\n"...)
 	}
-	b = append(strconv.AppendInt(append(b, "Content-Length: "...), body.Size(), 10), "\r\n\r\n"...)
+	b = append(strconv.AppendInt(append(b, "Content-Length: "...), int64(len(opening))+body.Size(), 10), "\r\n\r\n"...)
+	b = append(b, opening...)
 
 	var writeErr error
 	for left := body.Size(); left > 0 && writeErr == nil; b = b[:0] {

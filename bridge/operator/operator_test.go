@@ -34,7 +34,7 @@ func clientOf(t *testing.T, url string) *Client {
 
 // readTurn returns every byte of a turn's stream, having checked that it came in whole lines.
 func readTurn(t *testing.T, c *Client) ([]byte, error) {
-	stream, err := c.OpenTurn(context.Background(), io.NewSectionReader(strings.NewReader("{}"), 0, 2), func() error { return nil }, func() {})
+	stream, err := c.OpenTurn(context.Background(), &Request{Input: io.NewSectionReader(strings.NewReader("}"), 0, 1)}, func() error { return nil }, func() {})
 	if err != nil {
 		return nil, err
 	}
@@ -215,13 +215,13 @@ func FuzzAgentID(f *testing.F) {
 		f.Add(id)
 	}
 	f.Fuzz(func(t *testing.T, id string) {
-		if back, ours := ClientID(id); ours && AgentID(back) != id {
+		if back, ours := ClientID(id); ours && AgentID(back, 0) != id {
 			t.Errorf("%q is not the name of %q", id, back)
 		}
 		if CheckID(id) != nil {
 			return
 		}
-		name := AgentID(id)
+		name := AgentID(id, 0)
 		if back, ours := ClientID(name); !ours || back != id || strings.Contains(name, "#") || strings.ContainsFunc(name, unicode.IsSpace) {
 			t.Errorf("%q became %q, and then %q", id, name, back)
 		}

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 )
@@ -20,6 +19,7 @@ const (
 // Ways in which a turn fails, besides a StatusError and ErrNotJSON.
 var (
 	ErrUnreachable = errors.New("the agent is unreachable")
+	ErrBroken      = errors.New("the agent's stream ended before the turn did")
 	ErrLineTooLong = errors.New("the agent sent a line of over 8 MiB")
 )
 
@@ -40,7 +40,7 @@ type Stream struct {
 // It calls sending just before the first byte leaves; an error from that holds the turn back.
 // It calls sent after the last, for work that can overlap with the agent's.
 // Ending ctx closes the connection, which aborts the turn.
-func (c *Client) OpenTurn(ctx context.Context, body *io.SectionReader, sending func() error, sent func()) (*Stream, error) {
+func (c *Client) OpenTurn(ctx context.Context, request *Request, sending func() error, sent func()) (*Stream, error) {
 	l, err := c.connect(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
@@ -51,7 +51,7 @@ func (c *Client) OpenTurn(ctx context.Context, body *io.SectionReader, sending f
 	}
 	s := &Stream{link: l, pool: &c.idle, buffer: l.buffers.lines[:0]}
 	s.unwatch = context.AfterFunc(ctx, func() { l.conn.Close() })
-	if err := l.exchange(c.authorization(), body, sent); err != nil {
+	if err := l.exchange(c.authorization(), request, sent); err != nil {
 		s.Close(false)
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func (c *Client) dial(ctx context.Context, at *address) (net.Conn, error) {
 	if at.url.Scheme == "https" {
 		return (&tls.Dialer{NetDialer: &c.dialer}).DialContext(ctx, "tcp", at.hostPort)
 	}
-	return c.dialer.DialContext(ctx, "tcp", at.hostPort)
+	return c.config.Dial(ctx, "tcp", at.hostPort)
 }
 
 // Buffered reports whether the first Lines need not wait, as a line came with the response's head.

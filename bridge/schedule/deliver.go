@@ -1,157 +1,163 @@
 package schedule
 
 import (
-	"cmp"
 	"context"
-	"slices"
+	"encoding/json"
+	"net/http"
 	"time"
+
+	"github.com/ttygate/ttygate/bridge/store"
 )
 
 const (
-	// The first offer is small: it may find no socket, and each post to a large mailbox makes one.
-	firstOfferBytes = 64 << 10
-	maxOfferBytes   = 256 << 10 // many sockets may return at once
-	// Sockets that have just been silent for 5 s get only this long for what was posted meanwhile.
-	secondChance = time.Second
+	// A socket has this long to show that it has a message.
+	proveWithin = 5 * time.Second
+	// How long a failing fallback is retried: briefly while a sender waits to hear, else long enough for it to restart.
+	awaitedPatience = 3 * time.Second
+	patience        = 2 * time.Minute
+
+	holdFor = 7 * day
 )
 
-// An arrival is a message that has no outcome yet. Service.mu guards it until done is closed.
-type arrival struct {
-	seq      uint64
-	optional bool // dropped unless a socket takes it
-	forward  bool // goes to the fallback unless a socket takes it
-
-	missed       bool      // no socket took it, so it waits for the fallback
-	failingSince time.Time // when the first failed attempt to forward it began
-
-	sockets int
-	outcome string
-	done    chan struct{} // nil if no caller waits
-}
-
-func (a *arrival) awaited() bool { return a.done != nil }
-
-// arrivalLocked returns where a message is among its conversation's arrivals.
-func (s *Service) arrivalLocked(conversation string, seq uint64) (int, bool) {
-	return slices.BinarySearchFunc(s.arrivals[conversation], seq, func(a *arrival, seq uint64) int { return cmp.Compare(a.seq, seq) })
-}
-
-// Attached starts delivering what is held for a conversation, which has a new or newly woken socket.
-func (s *Service) Attached(conversation string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.held.seqs[conversation]) > 0 {
-		s.deliveries.wake(conversation, true)
-	}
-}
-
-// deliver offers a conversation's mailbox to its sockets, always from the oldest message on.
+// deliver gives a conversation's new messages their outcomes, in order. The transcript has sent them to the sockets already.
 func (s *Service) deliver(ctx context.Context, conversation string) (retry bool) {
-	for limit, silent := firstOfferBytes, false; ; {
-		s.mu.Lock()
-		seqs := slices.Clone(s.held.seqs[conversation])
-		s.mu.Unlock()
-		if len(seqs) == 0 {
-			return false
-		}
-		taken, sockets, err := s.offer(ctx, conversation, seqs, limit, silent)
-		if taken == 0 && ctx.Err() != nil || !s.afterOffer(conversation, seqs, taken, sockets) {
+	var fallbackDown time.Time // when it was given up, which holds for all that had come by then
+	for after := uint64(0); ; {
+		m, err := store.Read(s.store, func(tx *store.Tx) *store.Entry { return tx.Undecided(conversation, after) })
+		if m == nil {
 			return err != nil
 		}
-		if silent = taken == 0 && sockets > 0; taken > 0 {
-			limit = maxOfferBytes
+		settled, deserted, done, err := s.hub.Track(conversation, m.Seq)
+		if err != nil {
+			return true
 		}
+		outcome := held
+		if awaitSocket(ctx, m, settled, deserted) {
+			outcome = delivered
+		} else if s.config.FallbackURL != "" && m.At.After(fallbackDown) {
+			outcome = s.forward(ctx, m, settled, &fallbackDown)
+		}
+		if done(); outcome == held && ctx.Err() != nil {
+			return false
+		}
+		if outcome != delivered { // the transcript counts those
+			s.config.Metrics.Messages[outcome].Inc()
+		}
+		s.store.Later(func(tx *store.Tx) { tx.Decide(conversation, m.Seq) })
+		if p := s.postingOf(m); p != nil && len(p.outcome) == 0 && !p.optional {
+			p.outcome <- outcome
+		}
+		after = m.Seq
 	}
 }
 
-// offer delivers the first of seqs that fit in limit bytes, and returns how many were confirmed.
-func (s *Service) offer(ctx context.Context, conversation string, seqs []uint64, limit int, silent bool) (taken, sockets int, err error) {
-	var messages []Message
-	err = s.store.view(func(tx *txn) error {
-		size := 0
-		for _, seq := range seqs {
-			e, text := tx.message(seq)
-			if size += len(e) + len(text); size > limit && len(messages) > 0 {
-				break
-			}
-			if taken++; e != nil {
-				messages = append(messages, Message{e.id(), string(text)})
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return 0, 0, err
-	}
-	if silent {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, secondChance)
-		defer cancel()
-	}
-	sockets, confirmed := s.conversations.Deliver(ctx, conversation, messages)
-	if !confirmed {
-		return 0, sockets, nil
-	}
-	return taken, sockets, nil
-}
-
-// afterOffer draws the consequences of an offer of seqs, and reports whether another is due.
-func (s *Service) afterOffer(conversation string, seqs []uint64, taken, sockets int) (more bool) {
+func (s *Service) postingOf(m *store.Entry) *posting {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var missed []*arrival
-	for _, a := range s.arrivals[conversation] {
-		if a.seq > seqs[len(seqs)-1] {
-			more = true
-			break
-		}
-		a.sockets = sockets
-		if taken == 0 && !a.missed {
-			missed = append(missed, a)
-		}
-	}
-	for _, seq := range seqs[:taken] {
-		s.concludeLocked(conversation, seq, toUser, delivered)
-	}
-	for _, a := range missed {
-		if a.missed = true; a.forward {
-			s.forwards.wake(conversation, a.awaited())
-		} else {
-			s.giveUpLocked(conversation, a)
-		}
-	}
-	return more || taken > 0 && taken < len(seqs)
+	return s.posting[keyOf(m)]
 }
 
-// giveUpLocked holds or drops an arrival that nobody took, unless it has an outcome by now.
-func (s *Service) giveUpLocked(conversation string, a *arrival) {
-	switch {
-	case a.outcome != "":
-	case a.optional:
-		s.concludeLocked(conversation, a.seq, allDuties, unheard)
+// awaitSocket reports whether a socket took a message in time.
+func awaitSocket(ctx context.Context, m *store.Entry, settled, deserted <-chan struct{}) bool {
+	select {
+	case <-settled:
+	case <-deserted:
+	case <-ctx.Done():
+	case <-time.After(min(proveWithin, time.Until(m.At.Add(proveWithin)))):
+	}
+	select {
+	case <-settled:
+		return true
 	default:
-		s.concludeLocked(conversation, a.seq, toFallback, held)
+		return false
 	}
 }
 
-// concludeLocked gives a message an outcome, which discharges some of its duties.
-func (s *Service) concludeLocked(conversation string, seq uint64, done duties, outcome string) {
-	if s.dischargeLocked(conversation, seq, done) || outcome == held {
-		s.config.Metrics.Messages[outcome].Inc()
+// deliverOrDrop gives its outcome to a message that is not to be held.
+func (s *Service) deliverOrDrop(m *store.Entry, p *posting) (outcome string) {
+	outcome = delivered
+	if settled, deserted, done, err := s.hub.Track(m.Conversation, m.Seq); err == nil {
+		defer done()
+		awaitSocket(context.Background(), m, settled, deserted)
 	}
-	i, found := s.arrivalLocked(conversation, seq)
-	if !found {
-		return
+	if s.hub.Forgive(m.Conversation, m.Seq) {
+		outcome = unheard
+		s.config.Metrics.Messages[unheard].Inc()
+		key := keyOf(m)
+		s.store.Later(func(tx *store.Tx) {
+			tx.Drop(m.Conversation, m.Seq)
+			tx.ForgetPost(key[:])
+		})
+		_ = s.store.Update(func(*store.Tx) error { return nil }) // now, so that a crash cannot bring it back; logged
 	}
-	a := s.arrivals[conversation][i]
-	if s.arrivals[conversation] = cut(s.arrivals[conversation], i); len(s.arrivals[conversation]) == 0 {
-		delete(s.arrivals, conversation)
+	s.mu.Lock()
+	p.decided = true
+	s.mu.Unlock()
+	s.histories.wake(m.Conversation, false)
+	return outcome
+}
+
+// forward offers a message to the fallback, until that or a socket takes it, or it is not worth trying again.
+func (s *Service) forward(ctx context.Context, m *store.Entry, settled <-chan struct{}, down *time.Time) (outcome string) {
+	began := time.Now()
+	for pause := firstRetry; ; pause = min(2*pause, maxRetry) {
+		status := s.fallback.post(ctx, func() (body []byte, _ http.Header) {
+			if stored, _ := store.Read(s.store, func(tx *store.Tx) *store.Entry { return tx.Message(m.Conversation, m.Seq) }); stored != nil && stored.ID == m.ID {
+				body, _ = json.Marshal(map[string]string{"text": stored.Text, "id": m.ID, "conversation_id": m.Conversation, "handle": s.config.Handle})
+			}
+			return body, http.Header{}
+		})
+		switch {
+		case status/100 == 2:
+			s.hub.Forgive(m.Conversation, m.Seq)
+			return forwarded
+		case status != 0 && status < 500 && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests:
+			return held
+		case pause > firstRetry && time.Since(began) >= s.patience(m.Conversation):
+			*down = time.Now()
+			return held
+		}
+		select {
+		case <-settled:
+			return delivered
+		case <-ctx.Done():
+			return held
+		case <-time.After(pause):
+		}
 	}
-	a.outcome = outcome
-	if a.optional {
-		s.records.wake(conversation, false) // it stopped at this message
+}
+
+func (s *Service) patience(conversation string) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.posting {
+		if p.conversation == conversation {
+			return awaitedPatience
+		}
 	}
-	if a.awaited() {
-		close(a.done)
+	return patience
+}
+
+// expire gives up on what has waited too long for a socket or for the agent's history. It stays in the transcript.
+func (s *Service) expire(ctx context.Context) {
+	for ctx.Err() == nil {
+		overdue, _ := store.Read(s.store, func(tx *store.Tx) []store.Entry { return tx.Overdue(time.Now().Add(-holdFor), 256) }) // logged
+		lost := 0
+		for _, e := range overdue {
+			if s.hub.Forgive(e.Conversation, e.LastSeq) {
+				lost++
+			}
+		}
+		if s.config.Metrics.Messages[expired].Add(float64(lost)); lost > 0 {
+			s.config.Log.Warn().Int("messages", lost).Msg("messages expired before reaching a socket")
+		}
+		if len(overdue) == 0 || s.store.Update(func(tx *store.Tx) error {
+			for _, e := range overdue {
+				tx.Drop(e.Conversation, e.Seq)
+			}
+			return nil
+		}) != nil {
+			return
+		}
 	}
 }

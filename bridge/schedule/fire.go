@@ -2,20 +2,24 @@ package schedule
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ttygate/ttygate/bridge/store"
 )
 
 const (
 	// Timers stand still while a machine sleeps, and ignore changes to its clock.
 	maxTimerSleep = time.Minute
+	// A clock that goes back by more than this was wrong. By less, a firing is not repeated.
+	clockSlack = 5 * time.Minute
 	// How long a schedule waits for room in its mailbox before it tries again.
-	postponeBy    = 30 * time.Second
-	maxBatchBytes = 4 << 20
+	postponeBy = 30 * time.Second
+	// promptDue is the Due of a prompt whose time has come: the timer has left it to a worker.
+	promptDue = 0
 
 	nothingToReport = "NOTHING_TO_REPORT"
 )
@@ -25,17 +29,26 @@ var errInterrupted = errors.New("the gateway stopped while it ran")
 // timerLoop fires schedules as they come due. It keeps none of them in memory.
 func (s *Service) timerLoop(ctx context.Context) {
 	for ctx.Err() == nil {
-		wait := maxTimerSleep
-		err := s.store.view(func(tx *txn) error {
-			if due, key := tx.soonest(); key != nil {
-				wait = min(wait, time.Until(due))
+		var misplanned bool
+		e, err := store.Read(s.store, func(tx *store.Tx) *store.Schedule {
+			if e := tx.PlannedAfter(time.Now().Add(clockSlack)); e != nil {
+				misplanned = true
+				return e
 			}
-			return nil
+			return tx.Soonest()
 		})
-		if err == nil && wait <= 0 {
-			err = s.store.update(s.fireDue)
+		wait := maxTimerSleep
+		if misplanned {
+			wait, err = 0, s.change(e, func(tx *store.Tx, e *store.Schedule) error {
+				s.repeat(tx, e, time.Now())
+				return nil
+			})
+		} else if e != nil {
+			if wait = min(wait, time.Until(time.UnixMicro(e.Due))); wait <= 0 {
+				err = s.fire(e)
+			}
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, errNoSchedule) {
 			wait = storeRetry
 		}
 		select {
@@ -46,160 +59,132 @@ func (s *Service) timerLoop(ctx context.Context) {
 	}
 }
 
-// soonest returns the schedule that the timer looks at next. Its key is nil if there is none.
-func (tx *txn) soonest() (due time.Time, key []byte) {
-	if key, _ = tx.Bucket(dueBucket).Cursor().Seek(number(parked + 1)); key == nil {
-		return due, nil
+// stored makes a change to a schedule as it is stored now: it may have been removed meanwhile, even by its own run.
+func stored(e *store.Schedule, change func(*store.Tx, *store.Schedule) error) func(*store.Tx) error {
+	return func(tx *store.Tx) error {
+		if e := tx.Schedule(e.Conversation, e.ID); e != nil {
+			return change(tx, e)
+		}
+		return errNoSchedule
 	}
-	return time.UnixMilli(int64(binary.BigEndian.Uint64(key))), slices.Clone(key[8:])
 }
 
-// fireDue fires a batch of schedules. A text is stored in the commit that moves its schedule on, so it fires exactly once.
-func (s *Service) fireDue(tx *txn) error {
-	for fired, size := 0, 0; fired < maxBatch && size < maxBatchBytes; fired++ {
-		due, key := tx.soonest()
-		if key == nil || due.After(time.Now()) {
-			break
-		}
-		e, err := s.take(tx, key)
-		if err != nil {
-			return err
-		}
-		size += len(e.Text) + len(e.Prompt)
-		if err := s.fire(tx, e); err != nil {
-			return err
-		}
-	}
-	return nil
+func (s *Service) change(e *store.Schedule, change func(*store.Tx, *store.Schedule) error) error {
+	return s.store.Update(stored(e, change))
 }
 
-func (s *Service) fire(tx *txn, e *entry) error {
-	l := e.letter(e.Text, allDuties)
-	if e.Cron == "" {
-		tx.room = max(tx.room, int64(l.size())) // it only moves within the store
+// fire stores a text in the commit that moves its schedule on, so it fires exactly once. A prompt it leaves to a worker.
+func (s *Service) fire(e *store.Schedule) (err error) {
+	m := message(e, e.Text, store.Due)
+	if e.Prompt == "" {
+		err = s.send(m, nil, stored(e, func(tx *store.Tx, e *store.Schedule) error {
+			s.repeat(tx, e, e.Next)
+			return admit(tx, m)
+		}))
+	} else { // it waits for room too: once it has run, its reply is stored whatever the limits
+		err = s.change(e, func(tx *store.Tx, e *store.Schedule) error {
+			e.Due = promptDue
+			tx.SaveSchedule(e)
+			return admit(tx, m)
+		})
+		s.prompts.wake(e.Conversation, false)
 	}
-	// A prompt waits too: once it has run, its reply is stored whatever the limits.
-	if refused := s.admit(tx, l); refused != nil {
-		s.store.log.Warn().Err(refused).Str("conversation", e.Conversation).Str("schedule", e.ID).Msg("a schedule waits for room")
-		e.Due = time.Now().Add(postponeBy).UnixMilli()
-		return s.save(tx, e)
+	if err == nil || errors.Is(err, errNoSchedule) {
+		return nil
 	}
-	if e.Prompt != "" {
-		e.Due = parked
-		return s.save(tx, e)
+	// One that cannot fire must not hold up the others.
+	refused := err
+	err = s.change(e, func(tx *store.Tx, e *store.Schedule) error {
+		e.Due = time.Now().Add(postponeBy).UnixMicro()
+		tx.SaveSchedule(e)
+		return nil
+	})
+	if err == nil {
+		s.config.Log.Warn().Err(refused).Str("conversation", e.Conversation).Str("schedule", e.ID).Msg("a schedule waits for room")
 	}
-	if err := s.put(tx, l, new(arrival)); err != nil {
-		return err
-	}
-	return s.repeat(tx, e)
+	return err
 }
 
-// letter makes the message of a schedule's current firing.
-func (e *entry) letter(text string, owed duties) letter {
+// message makes that of a schedule's current firing.
+func message(e *store.Schedule, text, history string) *store.Entry {
 	id := e.ID
 	if e.Cron != "" {
 		id = fmt.Sprintf("%s-%d", e.ID, e.Next.Unix())
 	}
-	return letter{Message{id, text}, e.Conversation, owed}
+	return &store.Entry{Conversation: e.Conversation, ID: id, Text: text, History: history}
 }
 
-// repeat saves a schedule that has been taken and fired, if it recurs. Firings that were missed are not made up.
-func (s *Service) repeat(tx *txn, e *entry) error {
-	if e.Cron == "" {
-		return nil
+// repeat moves a schedule on to its first time after now and after a firing, or deletes it. Firings that were missed are not made up.
+func (s *Service) repeat(tx *store.Tx, e *store.Schedule, fired time.Time) {
+	var next time.Time
+	if e.Cron != "" && !e.Removed {
+		zone, err := s.zone(e.Timezone)
+		if err != nil { // the store has moved to a host that lacks the zone: keep its last offset
+			zone = e.Next.Location()
+		}
+		if rule, err := parseCron(e.Cron, zone); err == nil {
+			next = rule.next(slices.MaxFunc([]time.Time{time.Now(), fired}, time.Time.Compare))
+		} else {
+			s.config.Log.Error().Err(err).Str("conversation", e.Conversation).Str("schedule", e.ID).Msg("a damaged schedule will not fire again")
+		}
 	}
-	zone, err := s.zone(e.Timezone)
-	if err != nil { // the store has moved to a host that lacks the zone: keep its last offset
-		zone = e.Next.Location()
+	if e.Started = false; next.IsZero() {
+		tx.DeleteSchedule(e)
+	} else {
+		tx.SaveSchedule(withNext(e, next))
 	}
-	rule, err := parseCron(e.Cron, zone)
-	if err != nil {
-		return err
-	}
-	next := rule.next(slices.MaxFunc([]time.Time{time.Now(), e.Next}, time.Time.Compare)) // the clock may have been set back
-	if next.IsZero() {
-		return nil
-	}
-	e.Started = false
-	e.setNext(next)
-	return s.save(tx, e)
 }
 
-// prompt runs a conversation's parked prompts, one at a time.
+// prompt runs a conversation's due prompts, one at a time.
 func (s *Service) prompt(ctx context.Context, conversation string) (retry bool) {
 	for ctx.Err() == nil {
-		e, err := s.nextPrompt(conversation)
+		e, err := store.Read(s.store, func(tx *store.Tx) *store.Schedule { return tx.DuePrompt(conversation) })
 		if e == nil {
 			return err != nil
 		}
-		reply, err := "", errInterrupted
+		reply, failure := "", errInterrupted
 		if !e.Started {
 			if !await(ctx, s.config.Agent.Up) {
 				return false
 			}
-			started := false
-			reply, err = s.conversations.Prompt(ctx, conversation, e.Prompt, func() error {
-				err := s.store.update(func(tx *txn) error { return s.markStarted(tx, e.key()) })
-				started = err == nil
+			reply, failure = s.hub.Prompt(ctx, e, func() error {
+				err := s.change(e, func(tx *store.Tx, e *store.Schedule) error {
+					e.Started = true
+					tx.SaveSchedule(e)
+					return nil
+				})
+				e.Started = err == nil
 				return err
 			})
-			if !started {
+			if !e.Started {
 				return true
 			}
 		}
-		// The reply is nowhere else, so it waits here for a disk that fails.
-		for s.store.update(func(tx *txn) error { return s.finishPrompt(tx, e, reply, err) }) != nil {
+		// Its schedule would say that the run was interrupted, so the reply waits here for a disk that fails.
+		for err = s.finishPrompt(e, reply, failure); err != nil && !errors.Is(err, errNoSchedule); err = s.finishPrompt(e, reply, failure) {
 			if !sleep(ctx, storeRetry) {
 				return false
 			}
 		}
+		s.nudgeTimer()
 	}
 	return false
 }
 
-// nextPrompt returns the parked prompt that has been due the longest, or nil.
-func (s *Service) nextPrompt(conversation string) (next *entry, err error) {
-	err = s.store.view(func(tx *txn) error {
-		for key := range tx.keys(dueBucket, dueKey(parked, scheduleKey(conversation, ""))) {
-			e, err := tx.entry(key[8:])
-			if err != nil {
-				return err
-			}
-			if next == nil || e.Next.Before(next.Next) {
-				next = e
-			}
-		}
+// finishPrompt stores what came of a run and moves its schedule on. The run cannot be repeated, so no limit refuses its message.
+// There is none if the schedule has gone with its conversation or its subject.
+func (s *Service) finishPrompt(e *store.Schedule, reply string, failure error) error {
+	moveOn := stored(e, func(tx *store.Tx, e *store.Schedule) error {
+		s.repeat(tx, e, e.Next)
 		return nil
 	})
-	return next, err
-}
-
-func (s *Service) markStarted(tx *txn, key []byte) error {
-	e, err := s.take(tx, key)
-	if err != nil {
-		return err
-	}
-	e.Started = true
-	return s.save(tx, e)
-}
-
-// finishPrompt stores what came of a run and moves its schedule on. The run cannot be repeated, so no limit refuses its message.
-func (s *Service) finishPrompt(tx *txn, e *entry, reply string, failure error) error {
-	// It may have been removed meanwhile, even by the run itself.
-	stored, err := s.take(tx, e.key())
-	if err == nil {
-		err = s.repeat(tx, stored)
-	}
 	switch {
-	case err != nil && !errors.Is(err, errNoSchedule):
-		return err
 	case failure != nil:
-		text := fmt.Sprintf("The scheduled prompt “%.200s” failed: %.2000v", e.Prompt, failure)
-		return s.put(tx, e.letter(text, allDuties), new(arrival))
+		return s.send(message(e, fmt.Sprintf("The scheduled prompt “%.200s” failed: %.2000v", e.Prompt, failure), store.Due), nil, moveOn)
 	case isSilent(reply):
-		return nil
+		return s.store.Update(moveOn)
 	}
-	return s.put(tx, e.letter(reply, toUser), new(arrival)) // the turn is in the history already
+	return s.send(message(e, reply, ""), nil, moveOn) // the turn is in the agent's history already
 }
 
 // isSilent applies the agent's own rule for a run that has nothing to say.

@@ -1,15 +1,18 @@
 package schedule
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
 )
 
 const (
@@ -48,51 +51,58 @@ func (b *bookmark) note(run *operator.CronRun) (changed bool) {
 	return true
 }
 
-func (b *bookmark) save(tx *txn, job string) error {
-	value, err := json.Marshal(b)
-	if err != nil {
+// save stores the bookmark. A nil one stands for none.
+func (b *bookmark) save(job string) func(*store.Tx) error {
+	return func(tx *store.Tx) error {
+		value, err := json.Marshal(b)
+		tx.SetBookmark(job, string(value))
 		return err
 	}
-	return tx.Bucket(cronBucket).Put([]byte(job), value)
 }
 
 // followLoop turns the results of the agent's own cron jobs into messages.
 func (s *Service) followLoop(ctx context.Context) {
 	log := s.config.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
+	hourly := s.config.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Hour})
 	for await(ctx, s.config.Agent.Up) {
-		if s.config.Agent.Info().Has("cron") {
-			if err := s.followJobs(ctx); err != nil && ctx.Err() == nil {
-				log.Warn().Err(err).Msg("cannot follow the agent's cron jobs; will try again")
+		missing := maps.Clone(s.config.CronRoutes)
+		if !s.config.Agent.Info().Has("cron") {
+			if len(missing) > 0 {
+				hourly.Warn().Msg("TTY_CRON_ROUTES is set, but the agent has no cron routes: it has no jobs, or is too old to list them")
 			}
+		} else if err := s.followJobs(ctx, missing); err != nil && ctx.Err() == nil {
+			log.Warn().Err(err).Msg("cannot follow the agent's cron jobs; will try again")
+		} else if err == nil && len(missing) > 0 {
+			hourly.Warn().Strs("jobs", slices.Sorted(maps.Keys(missing))).Msg("TTY_CRON_ROUTES names jobs that the agent lacks")
 		}
 		sleep(ctx, followEvery)
 	}
 }
 
-func (s *Service) followJobs(ctx context.Context) error {
+// followJobs deletes from missing the jobs that the agent has.
+func (s *Service) followJobs(ctx context.Context, missing map[string]string) error {
 	ctx, cancel := context.WithTimeout(ctx, followTimeout)
 	defer cancel()
 	jobs, err := s.config.Agent.CronJobs(ctx)
 	for _, job := range jobs {
+		delete(missing, job.JobID)
 		err = errors.Join(err, s.follow(ctx, job))
 	}
 	return err
 }
 
 func (s *Service) follow(ctx context.Context, job operator.CronJob) error {
+	saved, err := store.Read(s.store, func(tx *store.Tx) string { return tx.Bookmark(job.JobID) })
 	var mark *bookmark
-	err := s.store.view(func(tx *txn) error {
-		if value := tx.Bucket(cronBucket).Get([]byte(job.JobID)); value != nil {
-			return json.Unmarshal(value, &mark)
-		}
-		return nil
-	})
-	l, routed := s.route(job)
+	if json.Unmarshal([]byte(saved), &mark) != nil { // none, or damaged
+		mark = nil
+	}
+	m, routed := s.route(job)
 	switch {
 	case err != nil || !routed && mark == nil:
 		return err
 	case !routed: // what it says while it is private must stay so, even if it gets a route again
-		return s.store.update(func(tx *txn) error { return tx.Bucket(cronBucket).Delete([]byte(job.JobID)) })
+		return s.store.Update((*bookmark)(nil).save(job.JobID))
 	case mark == nil:
 		return s.startFollowing(ctx, job.JobID)
 	case len(mark.InFlight) == 0 && (job.LastRun == nil || mark.covers(job.LastRun)):
@@ -104,7 +114,7 @@ func (s *Service) follow(ctx context.Context, job operator.CronJob) error {
 	}
 	for _, run := range slices.Backward(runs) {
 		if mark.note(run) {
-			if err := s.relay(ctx, job.JobID, run, mark, l); err != nil {
+			if err := s.relay(ctx, job.JobID, run, mark, m); err != nil {
 				return err
 			}
 		}
@@ -113,12 +123,12 @@ func (s *Service) follow(ctx context.Context, job operator.CronJob) error {
 }
 
 // route addresses a job's messages, unless the job is private.
-func (s *Service) route(job operator.CronJob) (letter, bool) {
+func (s *Service) route(job operator.CronJob) (store.Entry, bool) {
 	own, _ := operator.ClientID(job.ConversationID)
 	if target, ok := s.config.CronRoutes[job.JobID]; ok && target != own {
-		return letter{conversation: target, duties: allDuties}, true
+		return store.Entry{Conversation: target, History: store.Due}, true
 	}
-	return letter{conversation: own, duties: toUser}, own != "" // it ran there, so it is in that history
+	return store.Entry{Conversation: own}, own != "" // it ran there, so it is in that history
 }
 
 // startFollowing passes over the runs that ended before a job was first seen.
@@ -131,7 +141,7 @@ func (s *Service) startFollowing(ctx context.Context, job string) error {
 	for _, run := range slices.Backward(runs) {
 		mark.note(&run)
 	}
-	return s.store.update(func(tx *txn) error { return mark.save(tx, job) })
+	return s.store.Update(mark.save(job))
 }
 
 // runsSince lists, newest first, the runs that are past a bookmark or in flight in it.
@@ -163,20 +173,15 @@ func (s *Service) runsSince(ctx context.Context, job string, mark *bookmark) (ru
 }
 
 // relay stores a run's message, if it has one, in the same commit as the bookmark that is past it.
-func (s *Service) relay(ctx context.Context, job string, run *operator.CronRun, mark *bookmark, l letter) (err error) {
+func (s *Service) relay(ctx context.Context, job string, run *operator.CronRun, mark *bookmark, m store.Entry) (err error) {
 	if run.Status == "succeeded" && run.TurnDisposition != "silent" {
-		l.ID = run.RunID
-		if l.Text, err = s.config.Agent.CronText(ctx, job, run); err != nil {
+		m.ID = run.RunID
+		if m.Text, err = s.config.Agent.CronText(ctx, job, run); err != nil {
 			return err
 		}
 	}
-	silent := isBlank(l.Text) || run.TurnDisposition == "" && isSilent(l.Text)
-	return s.store.update(func(tx *txn) error {
-		if !silent {
-			if err := s.send(tx, l); err != nil {
-				return err
-			}
-		}
-		return mark.save(tx, job)
-	})
+	if isBlank(m.Text) || run.TurnDisposition == "" && isSilent(m.Text) {
+		return s.store.Update(mark.save(job))
+	}
+	return s.send(&m, nil, func(tx *store.Tx) error { return cmp.Or(admit(tx, &m), mark.save(job)(tx)) })
 }

@@ -5,96 +5,122 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
 )
+
+// The agent's history holds 64 entries, and each write takes two. So only the first message
+// after a turn is written at once. The rest wait, and go in one write before the next turn.
 
 const historyWait = 5 * time.Second
 
-// AwaitHistory returns when the agent has been told of the messages that the
-// conversation has so far, so that it knows what the user is replying to. It waits 5 s at most.
-func (s *Service) AwaitHistory(ctx context.Context, conversation string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	seqs := s.unrecorded.seqs[conversation]
-	if len(seqs) == 0 {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, historyWait)
-	defer cancel()
-	s.records.wake(conversation, true)
-	for last := seqs[len(seqs)-1]; len(seqs) > 0 && seqs[0] <= last && ctx.Err() == nil; seqs = s.unrecorded.seqs[conversation] {
-		if s.recorded[conversation] == nil {
-			s.recorded[conversation] = make(chan struct{})
-		}
-		advanced := s.recorded[conversation]
-		s.mu.Unlock()
-		select {
-		case <-advanced:
-		case <-ctx.Done():
-		case <-s.stopped:
-			cancel()
-		}
-		s.mu.Lock()
-	}
+// A catchUp is a turn's wish that the messages before it be written.
+type catchUp struct {
+	before uint64
+	done   chan struct{}
 }
 
-// record writes a conversation's messages to the agent's history, in order.
-func (s *Service) record(ctx context.Context, conversation string) (retry bool) {
-	for {
-		seq, ok := s.nextRecord(conversation)
-		// The agent may be back before a probe has noticed, and a turn must not overtake its history.
-		if !ok || !await(ctx, func() bool { return s.config.Agent.Up() || s.historyAwaited(conversation) }) {
-			return false
-		}
-		err := s.writeRecord(ctx, conversation, seq)
-		if refused, ok := errors.AsType[*operator.StatusError](err); ok {
-			retry = refused.Status/100 != 4 && refused.Status != http.StatusNotImplemented
-			if refused.Status != http.StatusNotImplemented { // the agent's words may quote the text
-				s.config.Log.Warn().Int("status", refused.Status).Bool("retry", retry).Str("conversation", conversation).Msg("the agent refused a message for its history")
+// BeforeTurn reports whether the agent has been told of a conversation's messages before a seq,
+// so that it knows what the user is replying to. It waits 5 s at most.
+func (s *Service) BeforeTurn(ctx context.Context, conversation string, seq uint64) bool {
+	wish := &catchUp{seq, make(chan struct{})}
+	s.mu.Lock()
+	s.catchUps[conversation] = wish
+	s.mu.Unlock()
+	s.histories.wake(conversation, true)
+	select {
+	case <-wish.done:
+		return true
+	case <-ctx.Done():
+	case <-s.stopped:
+	case <-time.After(historyWait):
+	}
+	return false
+}
+
+func (s *Service) catchUpOf(conversation string) *catchUp {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.catchUps[conversation]
+}
+
+// writeHistory writes what is due of a conversation's messages, in order.
+func (s *Service) writeHistory(ctx context.Context, conversation string) (retry bool) {
+	// The agent may be back before a probe has noticed, and a turn must not overtake its history.
+	for await(ctx, func() bool { return s.config.Agent.Up() || s.catchUpOf(conversation) != nil }) {
+		wish := s.catchUpOf(conversation)
+		m, err := store.Read(s.store, func(tx *store.Tx) *store.Entry { return s.nextWrite(tx, conversation, wish) })
+		switch {
+		case err != nil:
+			return true
+		case m == nil:
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if wish != nil && s.catchUps[conversation] == wish {
+				delete(s.catchUps, conversation)
+				close(wish.done)
 			}
-		} else {
-			retry = err != nil
-		}
-		if retry {
+			return false
+		case s.mayBeDropped(m):
+			return false
+		case s.verbatim(ctx, m):
 			return true
 		}
-		s.mu.Lock()
-		s.dischargeLocked(conversation, seq, toHistory)
-		s.mu.Unlock()
+		s.store.Later(func(tx *store.Tx) { tx.Written(conversation, m.Seq) })
 	}
+	return false
 }
 
-// nextRecord returns the oldest message that the history lacks, unless it may yet be dropped.
-func (s *Service) nextRecord(conversation string) (seq uint64, ok bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	seqs := s.unrecorded.seqs[conversation]
-	if len(seqs) == 0 {
-		return 0, false
-	}
-	i, undecided := s.arrivalLocked(conversation, seqs[0])
-	return seqs[0], !undecided || !s.arrivals[conversation][i].optional
-}
-
-func (s *Service) historyAwaited(conversation string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.recorded[conversation] != nil
-}
-
-func (s *Service) writeRecord(ctx context.Context, conversation string, seq uint64) error {
-	var key, text string
-	err := s.store.view(func(tx *txn) error {
-		if e, stored := tx.message(seq); e != nil {
-			// Not the sender's id, which may come again; and the time, as a new store counts from 1 again.
-			key, text = fmt.Sprintf("ttygate:%d:%d", e.accepted().UnixNano(), seq), string(stored)
-		}
+// nextWrite returns the oldest unwritten message if it is due, else those that a turn waits for as one, or nil.
+func (s *Service) nextWrite(tx *store.Tx, conversation string, wish *catchUp) (joined *store.Entry) {
+	oldest := tx.Unwritten(conversation)
+	if oldest == nil || oldest.History == store.Due {
+		return oldest
+	} else if wish == nil {
 		return nil
-	})
-	if key == "" {
-		return err
 	}
-	return s.config.Agent.Verbatim(ctx, conversation, text, key)
+	const separator = "\n\n"
+	var texts []string
+	room := maxTextChars + len(separator)
+	tx.NewestUnwritten(conversation, wish.before, func(m *store.Entry) bool {
+		if room -= operator.Chars(m.Text) + len(separator); joined == nil {
+			joined = new(*m)
+		} else if room < 0 {
+			return false
+		}
+		texts = append(texts, m.Text)
+		return true
+	})
+	if len(texts) > 1 {
+		slices.Reverse(texts)
+		joined.Text, joined.Key = strings.Join(texts, separator), fmt.Sprintf("%s+%d", joined.Key, len(texts))
+	}
+	return joined
+}
+
+func (s *Service) mayBeDropped(m *store.Entry) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.posting[keyOf(m)]
+	return p != nil && p.optional && !p.decided
+}
+
+func (s *Service) verbatim(ctx context.Context, m *store.Entry) (retry bool) {
+	agentID, err := s.hub.AgentID(m.Conversation)
+	if err == nil {
+		err = s.config.Agent.Verbatim(ctx, agentID, m.Text, m.Key)
+	}
+	refused, ok := errors.AsType[*operator.StatusError](err)
+	if !ok {
+		return err != nil
+	}
+	retry = refused.Status/100 != 4 && refused.Status != http.StatusNotImplemented
+	if refused.Status != http.StatusNotImplemented { // the agent's words may quote the text
+		s.config.Log.Warn().Int("status", refused.Status).Bool("retry", retry).Str("conversation", m.Conversation).Msg("the agent refused a message for its history")
+	}
+	return retry
 }

@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -15,12 +15,15 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
 )
 
 const (
 	// The agent's limit for /verbatim, in UTF-16 code units. No such text reaches its other limit, 1 MiB.
 	maxTextChars = 200_000
+	maxHeld      = 1000
 	day          = 24 * time.Hour
 )
 
@@ -48,84 +51,134 @@ type Receipt struct {
 	Outcome string `json:"outcome"`
 }
 
-var errDuplicate = refuse(http.StatusOK, duplicate)
+// A postKey stands for one id in one conversation.
+type postKey [16]byte
+
+func keyOf(m *store.Entry) postKey { return digest(m.Conversation + "\x00" + m.ID) }
+
+// A posting is a Post that has not returned.
+type posting struct {
+	conversation string
+	optional     bool
+	outcome      chan string   // takes one value
+	returned     chan struct{} // closed then
+	decided      bool          // an optional one has its outcome; under the service's lock
+}
+
+// These end a transaction without a message.
+var errDuplicate, errUnheard = limit.Refuse(http.StatusOK, duplicate), limit.Refuse(http.StatusOK, unheard)
 
 // Post stores a message and waits for its outcome. Once stored, it goes its way even if ctx ends.
 func (s *Service) Post(ctx context.Context, conversation string, post Post) (Receipt, error) {
 	if err := checkText("text", post.Text); err != nil {
 		return Receipt{}, err
 	}
-	id := cmp.Or(strings.TrimSpace(post.ID), newID())
-	if operator.CheckID(id) != nil {
-		return Receipt{}, invalid("id must be at most 256 bytes of printable UTF-8")
+	m := &store.Entry{Conversation: conversation, ID: cmp.Or(strings.TrimSpace(post.ID), newID()), Text: post.Text, History: store.Due}
+	if operator.CheckID(m.ID) != nil {
+		return Receipt{}, limit.Invalid("id must be at most 256 bytes of printable UTF-8")
 	}
-	key := postKey(digest(conversation + "\x00" + id))
-	release, err := s.claim(ctx, key)
+	p := &posting{conversation: conversation, optional: post.Hold != nil && !*post.Hold, outcome: make(chan string, 1), returned: make(chan struct{})}
+	key, sum := keyOf(m), digest(m.Text)
+	release, err := s.claim(ctx, key, p)
 	if err != nil {
 		return Receipt{}, err
 	}
 	defer release()
 
-	l := letter{Message{id, post.Text}, conversation, allDuties}
-	a := &arrival{done: make(chan struct{}), optional: post.Hold != nil && !*post.Hold}
-	if a.optional {
-		l.duties &^= toFallback
-	}
-	sum := digest(post.Text)
-	err = s.store.update(func(tx *txn) error { return s.accept(tx, l, a, key, sum) })
-	if errors.Is(err, errDuplicate) {
-		s.config.Metrics.Messages[duplicate].Inc()
-		return Receipt{ID: id, Outcome: duplicate}, nil
+	sockets, watched := s.hub.Sockets(conversation)
+	err = s.send(m, p, func(tx *store.Tx) error {
+		switch before := tx.Posted(key[:]); {
+		case bytes.Equal(before, sum[:]):
+			return errDuplicate
+		case before != nil:
+			return limit.Refuse(http.StatusConflict, "id %q was used in the last day for another text", m.ID)
+		case p.optional && !watched:
+			return errUnheard
+		}
+		tx.RememberPost(key[:], sum[:], m.At)
+		if p.optional {
+			return tx.Reserve(len(m.Text)) // it will not stay in the mailbox
+		}
+		return admit(tx, m)
+	})
+	if errors.Is(err, errDuplicate) || errors.Is(err, errUnheard) {
+		s.config.Metrics.Messages[err.Error()].Inc()
+		return Receipt{ID: m.ID, Outcome: err.Error()}, nil
 	} else if err != nil {
 		return Receipt{}, err
 	}
-
-	if a.optional {
-		ctx = context.WithoutCancel(ctx) // a retry must wait to learn whether this one was dropped
+	if p.optional { // even if ctx ends: a retry must wait to learn whether this one was dropped
+		p.outcome <- s.deliverOrDrop(m, p)
 	}
+	if err := s.store.Sync(); err != nil {
+		return Receipt{}, err
+	}
+	receipt := Receipt{ID: m.ID, Outcome: held}
 	select {
-	case <-a.done:
+	case receipt.Outcome = <-p.outcome:
 	case <-s.stopped:
-		s.mu.Lock()
-		s.giveUpLocked(conversation, a)
-		s.mu.Unlock()
+		if len(p.outcome) > 0 {
+			receipt.Outcome = <-p.outcome
+		}
 	case <-ctx.Done():
-		return Receipt{}, refuse(http.StatusRequestTimeout, "message %s is stored, but the request ended before its outcome was known", id)
+		return Receipt{}, limit.Refuse(http.StatusRequestTimeout, "message %s is stored, but the request ended before its outcome was known", m.ID)
 	}
-	if a.outcome == unheard {
-		// The sender may try the id again, and a crash must not bring the message back.
-		s.store.later(key.forget)
-		if err := s.store.flush(); err != nil {
-			return Receipt{}, err
+	now, _ := s.hub.Sockets(conversation)
+	receipt.Sockets = max(sockets, now)
+	return receipt, nil
+}
+
+// send commits a message together with what prepare does, and starts it on its way. A History that is
+// set means that the agent must be told of it. The posting is nil if no sender waits.
+func (s *Service) send(m *store.Entry, p *posting, prepare func(*store.Tx) error) error {
+	m.At, m.Undecided = time.Now(), p == nil || !p.optional
+	err := s.hub.Post(m, func(tx *store.Tx) error {
+		if m.History != "" {
+			// Not the sender's id, which may come again; and the time, as a seq may too.
+			m.History, m.Key = tx.NextHistory(m.Conversation), fmt.Sprintf("ttygate:%d:%d", m.At.UnixNano(), m.Seq)
+		}
+		return prepare(tx)
+	})
+	if err == nil && m.Undecided {
+		s.deliveries.wake(m.Conversation, p != nil)
+	}
+	if err == nil && m.History == store.Due {
+		s.histories.wake(m.Conversation, false)
+	}
+	return err
+}
+
+// admit refuses a message that its mailbox or the store has no room for.
+func admit(tx *store.Tx, m *store.Entry) error {
+	if tx.Held(m.Conversation) >= maxHeld {
+		return limit.Refuse(http.StatusTooManyRequests, "the mailbox is full: this conversation already has %d held messages, which wait for a socket", maxHeld)
+	}
+	return tx.Reserve(len(m.Text))
+}
+
+// claim waits until no other post with this key is under way.
+func (s *Service) claim(ctx context.Context, key postKey, p *posting) (release func(), err error) {
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		other := s.posting[key]
+		if other == nil {
+			s.posting[key] = p
+		}
+		s.mu.Unlock()
+		if other == nil {
+			return func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.posting, key)
+				close(p.returned)
+			}, nil
+		}
+		select {
+		case <-other.returned:
+		case <-ctx.Done():
 		}
 	}
-	return Receipt{ID: id, Sockets: a.sockets, Outcome: a.outcome}, nil
-}
-
-func (s *Service) accept(tx *txn, l letter, a *arrival, key postKey, sum [16]byte) error {
-	if before := key.lookUp(tx); bytes.Equal(before, sum[:]) {
-		return errDuplicate
-	} else if before != nil {
-		return refuse(http.StatusConflict, "id %q was used in the last day for another text", l.ID)
-	}
-	var err error
-	if a.optional {
-		err = tx.reserve(l.size()) // it will not stay in the mailbox
-	} else {
-		err = s.admit(tx, l)
-	}
-	if err != nil {
-		return err
-	}
-	if err := key.remember(tx, sum); err != nil {
-		return err
-	}
-	return s.put(tx, l, a)
-}
-
-// HoldReply stores a turn's reply that no socket received, for the next one.
-func (s *Service) HoldReply(conversation, id, text string) error {
-	return s.store.update(func(tx *txn) error { return s.send(tx, letter{Message{id, text}, conversation, toSocket}) })
+	return nil, limit.Refuse(http.StatusRequestTimeout, "the request ended before the message was stored")
 }
 
 func newID() string { return uuid.Must(uuid.NewV7()).String() }
@@ -137,13 +190,13 @@ func isBlank(text string) bool {
 
 func checkText(field, text string) error {
 	if isBlank(text) {
-		return invalid("%s is missing or blank", field)
+		return limit.Invalid("%s is missing or blank", field)
 	}
 	if !utf8.ValidString(text) {
-		return invalid("%s is not valid UTF-8", field)
+		return limit.Invalid("%s is not valid UTF-8", field)
 	}
 	if chars := operator.Chars(text); chars > maxTextChars {
-		return refuse(http.StatusRequestEntityTooLarge, "%s is too long: %d characters, and the limit is %d", field, chars, maxTextChars)
+		return limit.Refuse(http.StatusRequestEntityTooLarge, "%s is too long: %d characters, and the limit is %d", field, chars, maxTextChars)
 	}
 	return nil
 }
@@ -151,87 +204,4 @@ func checkText(field, text string) error {
 func digest(text string) [16]byte {
 	sum := sha256.Sum256([]byte(text))
 	return [16]byte(sum[:])
-}
-
-// A postKey stands for one id on one conversation.
-// It is stored in its day's bucket, with the time and the digest of its text.
-type postKey [16]byte
-
-// claim waits until no other post with this key is under way.
-func (s *Service) claim(ctx context.Context, key postKey) (release func(), err error) {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		other := s.posting[key]
-		if other == nil {
-			s.posting[key] = make(chan struct{})
-			s.mu.Unlock()
-			return func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				close(s.posting[key])
-				delete(s.posting, key)
-			}, nil
-		}
-		s.mu.Unlock()
-		select {
-		case <-other:
-		case <-ctx.Done():
-		}
-	}
-	return nil, refuse(http.StatusRequestTimeout, "the request ended before the message was stored")
-}
-
-func dayOf(t time.Time) []byte { return number(uint64(t.Truncate(day).Unix())) }
-
-// recentDays names the buckets that cover the last 24 hours.
-func recentDays() [2][]byte {
-	now := time.Now()
-	return [2][]byte{dayOf(now), dayOf(now.Add(-day))}
-}
-
-// lookUp returns the digest of the text that was posted under k in the last day, or nil.
-func (k postKey) lookUp(tx *txn) []byte {
-	for _, name := range recentDays() {
-		if ids := tx.Bucket(seenBucket).Bucket(name); ids != nil {
-			if seen := ids.Get(k[:]); seen != nil && time.Since(time.Unix(int64(binary.BigEndian.Uint64(seen)), 0)) < day {
-				return seen[8:]
-			}
-		}
-	}
-	return nil
-}
-
-func (k postKey) remember(tx *txn, sum [16]byte) error {
-	now := time.Now()
-	ids, err := tx.Bucket(seenBucket).CreateBucketIfNotExists(dayOf(now))
-	if err != nil {
-		return err
-	}
-	return ids.Put(k[:], append(number(uint64(now.Unix())), sum[:]...))
-}
-
-func (k postKey) forget(tx *txn) error {
-	for _, name := range recentDays() {
-		if ids := tx.Bucket(seenBucket).Bucket(name); ids != nil {
-			if err := ids.Delete(k[:]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func hasStaleIDs(tx *txn) bool {
-	oldest, _ := tx.Bucket(seenBucket).Cursor().First()
-	return oldest != nil && bytes.Compare(oldest, recentDays()[1]) < 0
-}
-
-func dropStaleIDs(tx *txn) error {
-	for seen := tx.Bucket(seenBucket); hasStaleIDs(tx); {
-		oldest, _ := seen.Cursor().First()
-		if err := seen.DeleteBucket(oldest); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,149 +1,101 @@
-// Package schedule owns the messages that nobody asked for just now: it stores
-// them, times them and sees each to a socket, the fallback and the agent's history.
+// Package schedule owns what nobody asked for just now: it times messages and prompts, follows the
+// agent's cron jobs, sees each message to a socket, the fallback and the agent's history, and posts webhooks.
 //
-// Every message takes one path, whatever its source. It is committed to the store
-// with the duties that it is owed, and workers clear those duties one by one. The
-// clearing is committed a moment later, so a crash can repeat a duty but never skip one.
+// Every message takes one path, whatever its source. It is committed to its transcript with marks for what is still
+// to be done, and workers clear those. The clearing is committed a moment later, so a crash can repeat work but never skip it.
 package schedule
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/metrics"
 )
 
 // How many conversations each kind of work may occupy. Work that a caller waits for goes beyond these.
 const (
 	deliveryWorkers = 1024 // a dead socket holds one for 5 s
-	fallbackWorkers = 16
 	historyWorkers  = 16
 	promptWorkers   = 32
 
-	agentPoll = 250 * time.Millisecond
+	agentPoll  = 250 * time.Millisecond
+	storeRetry = time.Second
 )
 
 // Config holds a Service's settings.
 type Config struct {
-	DataDir     string
-	Agent       *operator.Client
-	FallbackURL string            // may be empty
-	Handle      string            // the agent's name, for the fallback
-	CronRoutes  map[string]string // the agent's job ids to conversations
-	Zone        *time.Location    // for schedules that name none; nil is UTC
-	Log         zerolog.Logger
-	Metrics     *metrics.Metrics
+	Hub   *bridge.Hub
+	Store *store.Store
+	Agent *operator.Client
+
+	FallbackURL  string // may be empty
+	EventsURL    string // may be empty
+	EventsSecret func() string
+	Handle       string            // the agent's name, for the fallback
+	CronRoutes   map[string]string // the agent's job ids to conversations
+	Zone         *time.Location    // for schedules that name none
+
+	Log     zerolog.Logger
+	Metrics *metrics.Metrics
 }
 
-// A Message is what a socket receives.
-type Message struct{ ID, Text string }
-
-// Conversations reaches sockets and runs turns.
-type Conversations interface {
-	// Deliver sends messages in order to every socket that lacks them, and reports whether one
-	// answered a ping behind them; one that attaches meanwhile counts too. It returns at once
-	// with no socket, and else within 5 s or when ctx ends.
-	Deliver(ctx context.Context, conversation string, messages []Message) (sockets int, confirmed bool)
-	// Prompt runs a turn. It calls starting just before the agent is asked, and stops if that fails.
-	// If it never called starting, nothing ran.
-	Prompt(ctx context.Context, conversation, prompt string, starting func() error) (reply string, err error)
-}
-
-// An Error is a refusal, with the HTTP status to give it.
-type Error struct {
-	Status  int
-	Message string
-}
-
-func (e *Error) Error() string { return e.Message }
-
-func refuse(status int, format string, args ...any) error {
-	return &Error{Status: status, Message: fmt.Sprintf(format, args...)}
-}
-
-func invalid(format string, args ...any) error { return refuse(http.StatusBadRequest, format, args...) }
-
-// A Service keeps one data folder's messages and schedules. Its methods are safe for concurrent use.
+// A Service keeps one gateway's messages and schedules. Its methods are safe for concurrent use.
 type Service struct {
-	config        Config
-	store         *store
-	fallback      *http.Client
-	conversations Conversations // set by Run, before any worker starts
+	config   Config
+	hub      *bridge.Hub
+	store    *store.Store
+	fallback *webhook
 
-	deliveries, forwards, records, prompts *lanes
+	deliveries, histories, prompts *workers
 
 	rescheduled chan struct{} // nudges the timer; never closed
 	stopped     chan struct{} // closed when Run has ended
 
-	mu         sync.Mutex // guards the fields below; never held across I/O
-	held       queues     // owed to a socket
-	unrecorded queues     // owed to the agent's history
-	arrivals   map[string][]*arrival
-	recorded   map[string]chan struct{}  // closed when a conversation's history advances; made by a turn that waits
-	posting    map[postKey]chan struct{} // closed when the post of that id has returned
+	mu       sync.Mutex // guards the fields below; never held across I/O
+	posting  map[postKey]*posting
+	catchUps map[string]*catchUp // by conversation
 }
 
-// Open opens the store in config.DataDir. Nothing is delivered until Run.
-func Open(config Config) (*Service, error) {
-	config.Zone = cmp.Or(config.Zone, time.UTC)
-	store, err := openStore(config)
-	if err != nil {
-		return nil, err
-	}
+// New returns a service, which does nothing of its own until Run.
+func New(config Config) (*Service, error) {
 	s := &Service{
-		config:      config,
-		store:       store,
-		fallback:    newFallbackClient(),
-		rescheduled: make(chan struct{}, 1),
-		stopped:     make(chan struct{}),
-		held:        queues{seqs: map[string][]uint64{}, gauge: config.Metrics.HeldMessages},
-		unrecorded:  queues{seqs: map[string][]uint64{}, gauge: config.Metrics.VerbatimBacklog},
-		arrivals:    map[string][]*arrival{},
-		recorded:    map[string]chan struct{}{},
-		posting:     map[postKey]chan struct{}{},
+		config: config, hub: config.Hub, store: config.Store,
+		fallback:    newWebhook("TTY_FALLBACK_URL", config.FallbackURL, config.Metrics.FallbackPosts, config.Log),
+		rescheduled: make(chan struct{}, 1), stopped: make(chan struct{}),
+		posting: map[postKey]*posting{}, catchUps: map[string]*catchUp{},
 	}
-	s.deliveries = newLanes(deliveryWorkers, s.deliver)
-	s.forwards = newLanes(fallbackWorkers, s.forward)
-	s.records = newLanes(historyWorkers, s.record)
-	s.prompts = newLanes(promptWorkers, s.prompt)
-	for _, load := range []func(*txn) error{s.loadMessages, s.loadSchedules} {
-		if err := store.view(load); err != nil {
-			_ = store.close()
-			return nil, err
+	s.deliveries, s.histories, s.prompts = newWorkers(deliveryWorkers, s.deliver), newWorkers(historyWorkers, s.writeHistory), newWorkers(promptWorkers, s.prompt)
+	backlog, err := store.Read(s.store, func(tx *store.Tx) map[*workers][]string {
+		undecided, due, prompts := tx.Backlog()
+		return map[*workers][]string{s.deliveries: undecided, s.histories: due, s.prompts: prompts}
+	})
+	for work, conversations := range backlog {
+		for _, conversation := range conversations {
+			work.wake(conversation, false)
 		}
 	}
-	return s, nil
+	return s, err
 }
 
 // Run does the service's work until ctx ends and its goroutines have stopped. Call it once.
-func (s *Service) Run(ctx context.Context, conversations Conversations) {
+func (s *Service) Run(ctx context.Context) {
 	defer close(s.stopped)
-	defer s.fallback.CloseIdleConnections()
-	s.conversations = conversations
-	s.expire(ctx)
-
+	defer s.fallback.client.CloseIdleConnections()
 	var wg sync.WaitGroup
-	for _, run := range []func(context.Context){
-		s.deliveries.run, s.forwards.run, s.records.run, s.prompts.run,
-		s.store.flushLoop, s.timerLoop, s.followLoop,
-	} {
+	for _, run := range []func(context.Context){s.deliveries.run, s.histories.run, s.prompts.run, s.timerLoop, s.followLoop, s.eventLoop} {
 		wg.Go(func() { run(ctx) })
 	}
-	for sleep(ctx, expireEvery) {
+	for s.expire(ctx); sleep(ctx, time.Minute); {
 		s.expire(ctx)
 	}
 	wg.Wait()
 }
-
-// Close commits what is outstanding and releases the store. Call it after Run has returned.
-func (s *Service) Close() error { return s.store.close() }
 
 // sleep reports whether ctx lasted for d.
 func sleep(ctx context.Context, d time.Duration) bool {

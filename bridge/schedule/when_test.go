@@ -176,13 +176,13 @@ func FuzzPlan(f *testing.F) {
 	s := &Service{config: Config{Zone: time.UTC}}
 	f.Fuzz(func(t *testing.T, at, in, cron, zone string) {
 		now := time.Now()
-		e, err := s.plan(room, Request{Text: "a", At: at, In: in, Cron: cron, Timezone: zone})
+		e, err := s.plan("room", Request{Text: "a", At: at, In: in, Cron: cron, Timezone: zone})
 		if err != nil {
 			return
 		}
-		var read entry
+		var read Schedule
 		stored, err := json.Marshal(e)
-		if err != nil || json.Unmarshal(stored, &read) != nil || !read.Next.Equal(e.Next) || e.Due < now.Add(-pastTolerance).UnixMilli() {
+		if err != nil || json.Unmarshal(stored, &read) != nil || !read.Next.Equal(e.Next) || e.Due < now.Add(-pastTolerance).UnixMicro() {
 			t.Fatalf("planned %+v, stored as %s, %v", e, stored, err)
 		}
 	})

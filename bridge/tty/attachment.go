@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -20,13 +19,11 @@ type attachmentList struct {
 	most       int
 	maxDecoded int
 	sizeLimit  string
-	typePrefix string
-	types      string
 }
 
 var (
-	images = attachmentList{"images", MaxImages, MaxImageBytes / 4 * 3, "8 MiB of base64", "image/", "png, jpeg, gif or webp"}
-	files  = attachmentList{"files", MaxFiles, MaxFileBytes, "20 MiB", "", "an image, text, PDF, JSON, zip, Word, Excel, audio or video type"}
+	images = attachmentList{"images", MaxImages, MaxImageBytes / 4 * 3, "8 MiB of base64"}
+	files  = attachmentList{"files", MaxFiles, MaxFileBytes, "20 MiB"}
 )
 
 func (r *fieldReader) attachments(at span, list attachmentList) (attachments []operator.Attachment) {
@@ -49,34 +46,29 @@ func (r *fieldReader) attachments(at span, list attachmentList) (attachments []o
 
 		item := fieldReader{message: value, err: r.err}
 		a := operator.Attachment{
-			Name:      item.text(label+".name", f.Name, 1024),
-			MediaType: mediaType(item.text(label+".mediaType", f.MediaType, 256)),
+			Label: label, IsImage: list == images,
+			Name: item.text(label+".name", f.Name, 1024), MediaType: item.text(label+".mediaType", f.MediaType, 256),
 		}
-		item.require(operator.Accepts(a.MediaType) && strings.HasPrefix(a.MediaType, list.typePrefix),
-			fmt.Sprintf("%s.mediaType %q is not supported: it must be %s", label, a.MediaType, list.types))
 		data := operator.Raw(f.Data.in(value))
 		item.require(data.IsString(), label+".data must be a string of base64")
 		item.require(!bytes.HasPrefix(data.Chars(), []byte("data:")), label+".data must be base64 with no data: prefix")
-		a.Data = func(w io.Writer) error { return list.writeData(w, label, data.Chars()) }
+		a.Data = func(w io.Writer) error {
+			err := list.decode(w, label, data.Chars())
+			if err != nil && a.Name != "" {
+				err = fmt.Errorf("%w (%q)", err, a.Name)
+			}
+			return err
+		}
 		attachments, r.err = append(attachments, a), item.err
 	}
 	return attachments
 }
 
-// mediaType returns the agent's spelling: it takes no parameters and no aliases.
-func mediaType(given string) string {
-	given, _, _ = strings.Cut(given, ";")
-	if given = strings.ToLower(strings.TrimSpace(given)); given == "image/jpg" {
-		return "image/jpeg"
-	}
-	return given
-}
-
-// writeData decodes and encodes again, since the agent takes only canonical base64.
-func (list attachmentList) writeData(w io.Writer, label string, escaped []byte) error {
+// decode reads base64 as clients write it. The agent takes only the canonical kind, so it is encoded again.
+func (list attachmentList) decode(w io.Writer, label string, escaped []byte) error {
 	const piece = 32 << 10
 	size := min(piece, len(escaped)+4)
-	digits, decoded, encoded := make([]byte, 0, size), make([]byte, size), make([]byte, 0, size)
+	digits, decoded := make([]byte, 0, size), make([]byte, size)
 	total := 0
 	for len(escaped) > 0 {
 		digits, escaped = takeDigits(digits[:0], escaped, piece)
@@ -90,11 +82,11 @@ func (list attachmentList) writeData(w io.Writer, label string, escaped []byte) 
 		if total += n; total > list.maxDecoded {
 			return fmt.Errorf("%s is over %s", label, list.sizeLimit)
 		}
-		if _, err := w.Write(base64.StdEncoding.AppendEncode(encoded, decoded[:n])); err != nil {
+		if _, err := w.Write(decoded[:n]); err != nil {
 			return err
 		}
 	}
-	if total == 0 && list.typePrefix != "" {
+	if total == 0 && list == images {
 		return errors.New(label + ".data is empty")
 	}
 	return nil

@@ -28,13 +28,15 @@ type Hello struct {
 
 // FullHello is what Hello adds on the full stream.
 type FullHello struct {
-	Epoch    string   `json:"epoch"`
-	Seq      uint64   `json:"seq"`
-	Running  bool     `json:"running"`
-	Scope    string   `json:"scope"`
-	Features []string `json:"features"`
-	Models   []string `json:"models"`
-	Limits   Limits   `json:"limits"`
+	Epoch    string              `json:"epoch"`
+	Seq      uint64              `json:"seq"`
+	From     uint64              `json:"from"`
+	Running  bool                `json:"running"`
+	Scope    string              `json:"scope"`
+	Features []string            `json:"features"`
+	Models   []string            `json:"models"`
+	Efforts  map[string][]string `json:"efforts"`
+	Limits   Limits              `json:"limits"`
 }
 
 // Limits tells a client what it may send.
@@ -54,8 +56,8 @@ func (h Hello) Line() []byte {
 	return marshal(&h)
 }
 
-// Gap tells a resuming socket that some frames are gone.
-func Gap() []byte { return line(begin(nil, "gap")) }
+// Pong answers a ping frame.
+func Pong() []byte { return line(begin(nil, "pong")) }
 
 // Error refuses the client's frame that had this id, or none.
 func Error(id string, cause error) []byte {
@@ -71,9 +73,9 @@ func Renewed(expires time.Time) []byte {
 	return line(b)
 }
 
-// Message is a scheduled message, a held reply, or a question for a plain socket.
-func Message(id, text string) []byte {
-	return line(quoted(quoted(begin(make([]byte, 0, 48+len(id)+len(text)), "message"), "text", text), "id", id))
+// Message is a scheduled message, or a question for a plain socket.
+func Message(id, text string, at time.Time) []byte {
+	return line(timed(quoted(quoted(begin(make([]byte, 0, 96+len(id)+len(text)), "message"), "text", text), "id", id), at))
 }
 
 // Steered reports what became of a steer frame, and the id of the turn if it has become one.
@@ -90,57 +92,44 @@ func Asked(snapshot map[string]any) []byte {
 	}{"ask", snapshot})
 }
 
-// An Opening is the input frame that opens a turn on the full stream.
-type Opening struct {
-	ID, Text, Source string
-	Attachments      int
-	truncated        bool
+// An Input is the frame that opens a turn on the full stream.
+type Input struct {
+	ID, Text, Subject, Source string
+	At                        time.Time
+	Files                     []File
+	Truncated                 bool
+}
+
+// A File is what an Input says of an attachment.
+type File struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	Size int    `json:"size"`
 }
 
 // Cut shortens the text to at most limit bytes, and lets go of the rest.
-func (o *Opening) Cut(limit int) {
-	if len(o.Text) <= limit {
+func (in *Input) Cut(limit int) {
+	if len(in.Text) <= limit {
 		return
 	}
-	for !utf8.RuneStart(o.Text[limit]) {
+	for limit > 0 && !utf8.RuneStart(in.Text[limit]) {
 		limit--
 	}
-	o.Text, o.truncated = strings.Clone(o.Text[:limit]), true
+	in.Text, in.Truncated = strings.Clone(in.Text[:limit]), true
 }
 
 // Line encodes the frame.
-func (o *Opening) Line() []byte {
-	b := quoted(quoted(begin(make([]byte, 0, 96+len(o.Text)), "input"), "id", o.ID), "text", o.Text)
-	b = optional(number(b, "attachments", int64(o.Attachments)), "source", o.Source)
-	return line(marked(b, "truncated", o.truncated))
-}
-
-// Stamp appends lines to dst with seq numbers from first on, and returns the next number.
-func Stamp(dst, lines []byte, first uint64) ([]byte, uint64) {
-	seq := first
-	for frame := range bytes.Lines(lines) {
-		dst = append(append(dst, frame[:len(frame)-len("}\n")]...), seqKey...)
-		dst = line(strconv.AppendUint(dst, seq, 10))
-		seq++
+func (in *Input) Line() []byte {
+	b := quoted(quoted(begin(make([]byte, 0, 192+len(in.Text)), "input"), "id", in.ID), "text", in.Text)
+	b = optional(number(timed(quoted(b, "subject", in.Subject), in.At), "attachments", int64(len(in.Files))), "source", in.Source)
+	if len(in.Files) > 0 {
+		b = raw(b, "files", bytes.TrimSpace(marshal(in.Files)))
 	}
-	return dst, seq
+	return line(marked(b, "truncated", in.Truncated))
 }
 
-// StampedSize is the most room that Stamp needs for lines.
-func StampedSize(lines []byte, first uint64) int {
-	frames, digits := bytes.Count(lines, []byte{'\n'}), 0
-	for last := first + uint64(frames); last > 0; last /= 10 {
-		digits++
-	}
-	return len(lines) + frames*(len(seqKey)+digits)
-}
-
-// Unstamp returns a copy of a stamped frame without its seq.
-func Unstamp(frame []byte) []byte {
-	return line(bytes.Clone(frame[:bytes.LastIndex(frame, []byte(seqKey))]))
-}
-
-const seqKey = `,"seq":`
+// TimeLayout is that of every time that clients are given.
+const TimeLayout = "2006-01-02T15:04:05.000Z"
 
 // The functions below build a frame in place: begin, its fields, then line.
 
@@ -175,6 +164,10 @@ func optional(b []byte, name, text string) []byte {
 }
 
 func number(b []byte, name string, n int64) []byte { return strconv.AppendInt(key(b, name), n, 10) }
+
+func timed(b []byte, at time.Time) []byte {
+	return append(at.UTC().AppendFormat(append(key(b, "at"), '"'), TimeLayout), '"')
+}
 
 func marked(b []byte, name string, set bool) []byte {
 	if !set {

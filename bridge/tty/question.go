@@ -48,6 +48,11 @@ func ParseAnswer(q *operator.Question, text string) operator.Answer {
 	return operator.Answer{QuestionID: q.ID, SelectedOptionIDs: picked}
 }
 
+// PicksOptions reports whether a text is nothing but the numbers or labels of options.
+func PicksOptions(q *operator.Question, text string) bool {
+	return len(text) <= MaxAnswerBytes && len(ParseAnswer(q, text).SelectedOptionIDs) > 0
+}
+
 // pickOptions returns nil unless every word names an option. A label wins over a number, as labels can be numbers.
 func pickOptions(q *operator.Question, words []string) (ids []string) {
 	bare := func(s string) string { return strings.TrimRight(strings.TrimSpace(s), ".!)") }

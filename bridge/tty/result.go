@@ -1,7 +1,7 @@
 package tty
 
 import (
-	"strconv"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -24,51 +24,37 @@ const (
 // An Ending is how a turn ended, and its reply or the reason.
 type Ending struct {
 	Status Status
+	Cause  string // for the audit line; it holds none of the agent's words, which may quote the conversation
+	Parts  []byte // a JSON array, or empty
 	reply  []byte // a JSON string
-	parts  []byte // a JSON array, or empty
 }
 
 // Ended returns an ending that the gateway decided on.
-func Ended(status Status, reply string) *Ending {
+func Ended(status Status, cause, reply string) *Ending {
 	text, _ := jsontext.AppendQuote(nil, reply) // its one error reports bad UTF-8, which it has replaced
-	return &Ending{Status: status, reply: text}
+	return &Ending{Status: status, Cause: cause, reply: text}
 }
 
 // Reply decodes the reply.
 func (e *Ending) Reply() string { return operator.Raw(e.reply).Text() }
 
-// Usage is what a turn cost, over all its attempts.
-type Usage struct {
-	Input, Output, CacheRead, CacheCreation int64
-	CostUSD                                 float64
+// A Result is the frame that ends a turn.
+type Result struct {
+	*Ending
+	ID, Command string
+	At          time.Time
+	Progress
 }
 
-// Result writes the frame that ends the turn.
-func (t *Translator) Result(out *Batch, id string, e *Ending) {
-	t.PlainResult(out, e)
-
-	b := quoted(resultStart(out.Full, e, t.Steps()), "id", id)
-	if u := t.Usage; t.hasUsage {
-		b = strconv.AppendInt(append(b, `,"usage":{"tokens":{"input":`...), u.Input, 10)
-		b = number(number(number(b, "output", u.Output), "cacheRead", u.CacheRead), "cacheCreation", u.CacheCreation)
-		b = append(strconv.AppendFloat(key(append(b, '}'), "costUsd"), u.CostUSD, 'f', -1, 64), '}')
+// Line encodes the frame. The views count on the order of status, reply and steps.
+func (r *Result) Line() []byte {
+	b := raw(quoted(begin(make([]byte, 0, 320+len(r.reply)+len(r.Parts)), "result"), "status", r.Status), "reply", r.reply)
+	b = optional(timed(quoted(b, "id", r.ID), r.At), "command", r.Command)
+	if r.Usage != (Usage{}) {
+		b = r.Usage.AppendJSON(key(b, "usage"))
 	}
-	b = optional(b, "model", t.model)
-	if len(e.parts) > 0 {
-		b = raw(b, "parts", e.parts)
+	if b = optional(b, "model", r.Model); len(r.Parts) > 0 {
+		b = raw(b, "parts", r.Parts)
 	}
-	out.Full = line(b)
-}
-
-// PlainResult ends the plain socket's turn only. A question does that, while the run goes on.
-func (t *Translator) PlainResult(out *Batch, e *Ending) {
-	steps := t.Steps()
-	if t.plainBase > 0 {
-		steps = max(1, steps-t.plainBase)
-	}
-	out.Plain = line(resultStart(out.Plain, e, steps))
-}
-
-func resultStart(b []byte, e *Ending, steps int) []byte {
-	return number(raw(quoted(begin(b, "result"), "status", e.Status), "reply", e.reply), "steps", int64(steps))
+	return line(number(b, "steps", int64(r.Steps)))
 }

@@ -27,9 +27,9 @@ type toolCall struct {
 	ask       int // its ordinal among the turn's AskUser calls
 }
 
-// Asking returns the ordinal of the oldest AskUser call that is open, or 0.
-func (t *Translator) Asking() int {
-	for _, call := range t.calls.open {
+// asking returns the ordinal of the oldest AskUser call that is open, or 0.
+func (c *toolCalls) asking() int {
+	for _, call := range c.open {
 		if call.ask > 0 {
 			return call.ask
 		}
@@ -57,18 +57,25 @@ func (t *Translator) callStarted(out *Batch, f *operator.Frame) {
 			call.ask = t.calls.asks
 		}
 		t.calls.open = append(t.calls.open, call)
+		t.Asking = t.calls.asking()
+		if id, isInput := strings.CutPrefix(call.id, "live-input:"); isInput && len(t.SteeredAt) < maxOpenCalls {
+			if t.SteeredAt == nil {
+				t.SteeredAt = map[string]int{}
+			}
+			t.SteeredAt[id] = t.Steps
+		}
 	}
 
 	arguments := []byte(f.Arguments)
 	if isAbsent(f.Arguments) {
 		arguments = []byte("{}")
 	}
-	b := chars(chars(begin(out.Full, "tool_call"), "id", f.ID.Chars()), "name", name)
-	out.tool(quoted(b, "arguments", arguments), synthetic)
+	b := chars(chars(begin(out.Lines, "tool_call"), "id", f.ID.Chars()), "name", name)
+	out.Lines = line(marked(quoted(b, "arguments", arguments), "synthetic", synthetic))
 }
 
 func callProgress(out *Batch, f *operator.Frame) {
-	b := chars(begin(out.Full, "tool_progress"), "id", f.ID.Chars())
+	b := chars(begin(out.Lines, "tool_progress"), "id", f.ID.Chars())
 	var text strings.Builder
 	partial := decode[struct {
 		Content []struct {
@@ -79,9 +86,9 @@ func callProgress(out *Batch, f *operator.Frame) {
 		text.WriteString(block.Text)
 	}
 	if text.Len() > 0 {
-		out.Full = line(quoted(b, "content", text.String()))
+		out.Lines = line(quoted(b, "content", text.String()))
 	} else {
-		out.Full = line(content(b, f.Partial))
+		out.Lines = line(content(b, f.Partial))
 	}
 }
 
@@ -98,6 +105,7 @@ func (t *Translator) callCompleted(out *Batch, f *operator.Frame) {
 		}
 	}
 	t.calls.open = open
+	t.Asking = t.calls.asking()
 
 	millis, err := strconv.ParseFloat(string(f.Millis), 64)
 	if err != nil || millis < 0 || millis > math.MaxInt32 {
@@ -113,26 +121,20 @@ func (t *Translator) callCompleted(out *Batch, f *operator.Frame) {
 	if len(name) == 0 {
 		name = []byte(call.name)
 	}
-	b := chars(chars(begin(out.Full, "tool_result"), "id", f.ID.Chars()), "name", name)
+	b := chars(chars(begin(out.Lines, "tool_result"), "id", f.ID.Chars()), "name", name)
 	b = number(content(b, f.Content), "durationMs", int64(math.Round(millis)))
-	out.tool(marked(b, "isError", string(f.IsError) == "true"), call.synthetic)
-}
-
-// tool ends a tool frame. Plain sockets hear only of the main model's calls.
-func (b *Batch) tool(frame []byte, synthetic bool) {
-	if synthetic {
-		b.Full = line(marked(frame, "synthetic", true))
-	} else {
-		b.both(line(frame))
-	}
+	out.Lines = line(marked(marked(b, "isError", string(f.IsError) == "true"), "synthetic", call.synthetic))
 }
 
 // content adds a value as a string, which is what clients count on.
 func content(b []byte, value operator.Raw) []byte {
+	start := len(b)
 	if value.IsString() || isAbsent(value) {
-		return chars(b, "content", value.Chars())
+		b = chars(b, "content", value.Chars())
+	} else {
+		b = quoted(b, "content", value)
 	}
-	return quoted(b, "content", value)
+	return b[:start+len(describeImages(b[start:]))]
 }
 
 func isAbsent(value operator.Raw) bool { return len(value) == 0 || string(value) == "null" }

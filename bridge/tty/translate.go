@@ -2,28 +2,20 @@ package tty
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/ttygate/ttygate/bridge/operator"
 )
 
-// A Batch collects the frames for a turn's two audiences.
+// A Batch collects what some of the agent's lines become.
 type Batch struct {
-	Full  []byte // for the conversation's log
-	Plain []byte // for the plain socket whose turn it is
-
+	Lines       []byte
 	ToolSeconds []float64 // durations of the calls that completed
 }
 
 // Reset empties the batch and keeps its memory.
-func (b *Batch) Reset() {
-	b.Full, b.Plain, b.ToolSeconds = b.Full[:0], b.Plain[:0], b.ToolSeconds[:0]
-}
-
-// both takes full, which is Full and one more frame, and gives that frame to plain sockets too.
-func (b *Batch) both(full []byte) {
-	b.Plain, b.Full = append(b.Plain, full[len(b.Full):]...), full
-}
+func (b *Batch) Reset() { b.Lines, b.ToolSeconds = b.Lines[:0], b.ToolSeconds[:0] }
 
 // The agent marks only the ends of model rounds. Their starts follow from what came before.
 type phase uint8
@@ -44,20 +36,29 @@ const (
 	maxWithheld = 4
 )
 
+// Progress is how far a turn has come.
+type Progress struct {
+	Steps   int
+	Usage   Usage
+	Model   string
+	Started bool // the model has been asked, so the agent takes live input
+	Spoke   bool // some text, thought or tool call has come
+	Asking  int  // the ordinal of the oldest AskUser call that is open, or 0
+}
+
 // A Translator turns one turn's agent frames into tty frames. The zero value is ready.
 type Translator struct {
+	Progress
 	Ending *Ending // set by the terminal frame
-	Usage  Usage
 	RunID  string
-	Spoke  bool // some text, thought or tool call has come
+	// SteeredAt has the step in which the agent took each live input, by its id.
+	SteeredAt map[string]int
 
 	parser operator.Parser
 
-	accepted  bool
-	rounds    int
-	plainBase int // rounds that the plain socket's earlier turns took
-	phase     phase
-	sawUsage  bool // the provider marks its rounds with context_usage
+	rounds   int
+	phase    phase
+	sawUsage bool // the provider marks its rounds with context_usage
 
 	text     []byte   // this round's, still escaped
 	usual    int      // the length of its deltas that fit in usualRoundBytes
@@ -67,29 +68,15 @@ type Translator struct {
 
 	calls toolCalls
 
-	hasUsage bool
-	model    string
-}
-
-// Steps is the number of step frames so far.
-func (t *Translator) Steps() int {
-	if t.accepted {
-		return max(1, t.rounds)
-	}
-	return 0
+	earlierAttempts Usage
+	hasTotals       bool // of this attempt
 }
 
 // Accept announces step 1, as the agent has taken the turn.
-func (t *Translator) Accept(out *Batch) {
-	t.accepted = true
-	out.both(step(out.Full, 1))
-}
+func (t *Translator) Accept(out *Batch) { t.Steps, out.Lines = 1, step(out.Lines, 1) }
 
-// RestartPlain begins a new turn for plain sockets, within the same run: the answer to a question.
-func (t *Translator) RestartPlain(out *Batch) {
-	t.plainBase = t.Steps()
-	out.Plain = step(out.Plain, 1)
-}
+// AwaitsModel reports whether no tool call is open.
+func (t *Translator) AwaitsModel() bool { return len(t.calls.open) == 0 }
 
 // Feed translates whole lines, up to the terminal frame.
 func (t *Translator) Feed(out *Batch, lines []byte) error {
@@ -114,7 +101,7 @@ func (t *Translator) frame(out *Batch, f *operator.Frame) {
 		if delta := f.Delta.Chars(); len(delta) > 0 {
 			t.talk(out)
 			t.keep(delta)
-			out.Full = textFrame(out.Full, "delta", delta)
+			out.Lines = textFrame(out.Lines, "delta", delta)
 		}
 	case "replace":
 		if len(f.Text.Chars()) > 0 {
@@ -122,10 +109,10 @@ func (t *Translator) frame(out *Batch, f *operator.Frame) {
 		}
 		t.replace(out, f.Text.Chars())
 	case "status":
-		out.Full = textFrame(out.Full, "status", f.Text.Chars())
+		out.Lines = textFrame(out.Lines, "status", f.Text.Chars())
 	case "event":
 		if f.Type.IsString() && !t.event(out, f) {
-			out.Full = line(raw(begin(out.Full, "event"), "event", f.Event))
+			out.Lines = line(raw(begin(out.Lines, "event"), "event", f.Event))
 		}
 	case "finish":
 		t.finish(f)
@@ -140,10 +127,10 @@ func (t *Translator) event(out *Batch, f *operator.Frame) bool {
 	case "assistant_thought":
 		if thought := f.EventText.Chars(); len(thought) > 0 {
 			t.talk(out)
-			out.Full = textFrame(out.Full, "thought", thought)
+			out.Lines = textFrame(out.Lines, "thought", thought)
 		}
 	case "runtime_warning":
-		out.Full = textFrame(out.Full, "warning", f.EventMessage.Chars())
+		out.Lines = textFrame(out.Lines, "warning", f.EventMessage.Chars())
 	case "tool_call_started":
 		t.callStarted(out, f)
 	case "tool_call_progress":
@@ -153,13 +140,18 @@ func (t *Translator) event(out *Batch, f *operator.Frame) bool {
 	case "runtime_telemetry":
 		return t.telemetry(out, f)
 	case "provider_status":
-		if kind := string(f.EventKind.Chars()); kind == "retry_started" || kind == "failover_started" {
+		switch string(f.EventKind.Chars()) {
+		case "request_started":
+			t.Started, t.Model = true, cmp.Or(f.Model.Text(), t.Model)
+			t.beginAttempt()
+		case "retry_started", "failover_started":
+			t.beginAttempt()
 			t.endMessage()
 			t.replace(out, nil) // the agent does not retract the failed attempt's text
 		}
 		return false
 	case "usage_update":
-		t.addUsage(f.Event)
+		t.countTotals(f.Event)
 		return false
 	default:
 		return false
@@ -174,13 +166,14 @@ func (t *Translator) telemetry(out *Batch, f *operator.Frame) bool {
 			t.openRound(out)
 		}
 		t.phase, t.sawUsage = ended, true
+		t.countRound(f.Data)
 	case "assistant_message_boundary":
 		t.endMessage()
 	case "context_compaction":
 		if decode[struct {
 			Status string `json:"status"`
 		}](f.Data).Status == "running" {
-			out.both(line(number(begin(out.Full, "compaction"), "messageCount", 0)))
+			out.Lines = line(number(begin(out.Lines, "compaction"), "messageCount", 0))
 			return true
 		}
 	}
@@ -202,13 +195,9 @@ func (t *Translator) endMessage() {
 
 func (t *Translator) openRound(out *Batch) {
 	t.clearText()
-	t.narrated = false
-	t.rounds++
-	if t.rounds > 1 { // Accept announced the first
-		out.Full = step(out.Full, t.rounds)
-	}
-	if n := t.rounds - t.plainBase; n > 1 {
-		out.Plain = step(out.Plain, n)
+	t.narrated, t.Started = false, true
+	if t.rounds++; t.rounds > 1 { // Accept announced the first
+		t.Steps, out.Lines = t.rounds, step(out.Lines, t.rounds)
 	}
 }
 
@@ -249,7 +238,7 @@ func (t *Translator) replace(out *Batch, text []byte) {
 	t.clearText()
 	t.keep(text)
 	t.withheld = nil
-	out.Full = textFrame(out.Full, "replace", text)
+	out.Lines = textFrame(out.Lines, "replace", text)
 }
 
 // narrate hands on the round's text at a tool call. If the call only decorates
@@ -267,7 +256,7 @@ func (t *Translator) narrate(out *Batch, decoratesReply bool) {
 		return
 	}
 	for _, text := range t.withheld {
-		out.both(line(chars(begin(out.Full, "assistant"), "content", text)))
+		out.Lines = line(chars(begin(out.Lines, "assistant"), "content", text))
 	}
 	clear(t.withheld)
 	t.withheld = t.withheld[:0]
@@ -284,12 +273,12 @@ func isBlank(escaped []byte) bool {
 }
 
 func (t *Translator) finish(f *operator.Frame) {
-	e := &Ending{Status: OK, reply: bytes.Clone(f.FinalText)}
+	e := &Ending{Status: OK, Cause: "finished", reply: bytes.Clone(f.FinalText)}
 	if !f.FinalText.IsString() {
 		e.reply = append(append([]byte{'"'}, bytes.Join(t.replyRounds(), []byte(`\n\n`))...), '"')
 	}
 	if bytes.HasPrefix(f.Parts, []byte("[")) {
-		e.parts = bytes.Clone(f.Parts)
+		e.Parts = bytes.Clone(f.Parts)
 	}
 	t.readMetadata(f)
 	t.Ending = e
@@ -304,14 +293,16 @@ func (t *Translator) replyRounds() [][]byte {
 }
 
 func (t *Translator) fail(f *operator.Frame) {
-	e := Ended(ErrorProvider, "The agent reported an error.")
+	e := Ended(ErrorProvider, "agent_error", "The agent reported an error.")
 	if len(f.Message.Chars()) > 0 {
 		e.reply = bytes.Clone(f.Message)
 	}
 	// The agent sends no code for these, so only its words tell them apart.
 	switch {
 	case string(f.Cancelled) == "true":
-		e.Status = Aborted
+		e.Status, e.Cause = ErrorAgent, "agent_cancelled" // the gateway knows better if it asked for that
+	case bytes.Contains(f.Message, []byte("Unable to write run artifacts")):
+		e.Status, e.Cause = ErrorAgent, "agent_disk"
 	case bytes.Contains(f.Message, []byte("max turns reached")):
 		e.Status = ErrorMaxSteps
 	case bytes.Contains(f.Message, []byte("Agent is at capacity")):

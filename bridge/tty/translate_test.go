@@ -23,16 +23,30 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the expected frames in testdata")
 
+// translated is a turn's frames for each audience.
+type translated struct{ Full, Plain []byte }
+
 // translate runs a whole stream through a translator.
-func translate(stream []byte) (*Batch, error) {
+func translate(stream []byte) (frames translated, err error) {
 	var t Translator
 	out := new(Batch)
 	t.Accept(out)
-	err := t.Feed(out, stream)
+	err = t.Feed(out, stream)
+	frames = translated{out.Lines, show(out.Lines, PlainProgress(0))}
 	if t.Ending != nil {
-		t.Result(out, "turn", t.Ending)
+		result := (&Result{Ending: t.Ending, ID: "turn", Progress: t.Progress}).Line()
+		frames = translated{append(frames.Full, result...), append(frames.Plain, show(result, PlainResult(0))...)}
 	}
-	return out, err
+	return frames, err
+}
+
+func show(lines []byte, view func([]byte, uint64, []byte) (_, _, _ []byte)) (shown []byte) {
+	for frame := range bytes.Lines(lines) {
+		if head, body, tail := view(frame[:len(frame)-1], 0, nil); body != nil {
+			shown = append(slices.Concat(shown, head, body, tail), '\n')
+		}
+	}
+	return shown
 }
 
 // The steps and endings are those that the agent's reference gives for each stream.
@@ -42,10 +56,11 @@ var samples = map[string]struct {
 }{
 	"streams/plain": {OK, 1}, "streams/tools-multi-round": {OK, 4}, "streams/parallel-tools": {OK, 2},
 	"streams/replace": {OK, 2}, "streams/failover-and-warning": {OK, 2}, "streams/compaction": {OK, 2},
-	"streams/ask-user": {OK, 2}, "streams/truncated-and-oversized": {OK, 3}, "streams/cancelled": {Aborted, 1},
+	"streams/ask-user": {OK, 2}, "streams/truncated-and-oversized": {OK, 3}, "streams/cancelled": {ErrorAgent, 1},
 	"streams/failed": {ErrorMaxSteps, 2}, "streams/unknown-kinds": {OK, 1},
 	"recorded/plain": {OK, 1}, "recorded/think": {OK, 1}, "recorded/tools": {OK, 3}, "recorded/ask": {OK, 2},
-	"recorded/loop": {ErrorMaxSteps, 6}, "recorded/cancelled": {Aborted, 1},
+	"recorded/loop": {ErrorMaxSteps, 6}, "recorded/cancelled": {ErrorAgent, 1}, // the gateway had not asked for it
+	"recorded/read-image": {OK, 2}, "recorded/steer-in-final-text": {OK, 2}, "recorded/steer-too-early": {OK, 1}, "recorded/scheduled-prompt-asks": {OK, 2},
 	"recorded/fail": {ErrorProvider, 1}, // no round began, but step 1 went out when the turn was accepted
 }
 
@@ -90,7 +105,7 @@ func TestSampleStreamsGiveTheirExactFrames(t *testing.T) {
 				if !regexp.MustCompile(ending).Match(got) {
 					t.Errorf("%s frames do not end in %s", audience, ending)
 				}
-				if bytes.Contains(got, []byte(".mono-agent/artifacts")) {
+				if bytes.Contains(got, []byte("providerSessionId")) {
 					t.Errorf("%s frames hold the agent's raw metadata", audience)
 				}
 				golden := "testdata/" + name + "." + audience
@@ -223,18 +238,6 @@ func TestAnEndlessRoundIsCutAndSaysSo(t *testing.T) {
 	}
 	if translator.Shrink(); translator.Excess() > 0 {
 		t.Errorf("%d bytes are still held", translator.Excess())
-	}
-}
-
-func TestStampNumbersFramesWithinItsSize(t *testing.T) {
-	lines := bytes.Repeat(Message("m", `"seq":1`), 3)
-	stamped, next := Stamp(nil, lines, 98)
-	frames := bytes.SplitAfter(stamped, []byte("\n"))
-	if next != 101 || len(stamped) > StampedSize(lines, 98) || !bytes.HasSuffix(frames[2], []byte(`,"seq":100}`+"\n")) {
-		t.Errorf("stamped up to %d: %s", next, stamped)
-	}
-	if got := Unstamp(frames[0]); !bytes.Equal(got, Message("m", `"seq":1`)) {
-		t.Errorf("unstamped: %s", got)
 	}
 }
 

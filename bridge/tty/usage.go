@@ -2,6 +2,7 @@ package tty
 
 import (
 	"cmp"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -10,28 +11,64 @@ import (
 	"github.com/ttygate/ttygate/bridge/operator"
 )
 
-// addUsage counts a usage_update, which holds the totals of one attempt.
-func (t *Translator) addUsage(event operator.Raw) {
-	update := decode[struct {
-		Model         string  `json:"model"`
-		CumulativeUSD float64 `json:"cumulativeUsd"`
-		Tokens        struct {
-			Input         int64 `json:"input"`
-			Output        int64 `json:"output"`
-			CacheRead     int64 `json:"cacheRead"`
-			CacheCreation int64 `json:"cacheCreation"`
-		} `json:"tokens"`
-	}](event)
-	tokens := update.Tokens
-	t.count(Usage{tokens.Input, tokens.Output, tokens.CacheRead, tokens.CacheCreation, update.CumulativeUSD})
-	t.model = cmp.Or(update.Model, t.model)
+// Usage is what a turn cost.
+type Usage struct {
+	Input, Output, CacheRead, CacheCreation int64
+	CostUSD                                 float64
+}
+
+// AppendJSON encodes it as clients get it.
+func (u Usage) AppendJSON(b []byte) []byte {
+	b = strconv.AppendInt(append(b, `{"tokens":{"input":`...), u.Input, 10)
+	b = number(number(number(b, "output", u.Output), "cacheRead", u.CacheRead), "cacheCreation", u.CacheCreation)
+	return append(strconv.AppendFloat(key(append(b, '}'), "costUsd"), u.CostUSD, 'f', -1, 64), '}')
+}
+
+// plus adds what the agent reports. The figures feed counters, which must never fall or overflow.
+func (u Usage) plus(more Usage) Usage {
+	return Usage{
+		u.Input + plausible(more.Input), u.Output + plausible(more.Output), u.CacheRead + plausible(more.CacheRead),
+		u.CacheCreation + plausible(more.CacheCreation), u.CostUSD + plausible(more.CostUSD),
+	}
+}
+
+// A report is a usage_update, or the data of a context_usage.
+type report struct {
+	Model         string   `json:"model"`
+	CumulativeUSD *float64 `json:"cumulativeUsd"`
+	KnownUSD      *float64 `json:"knownCostUsd"`
+	RoundUSD      *float64 `json:"costUsd"`
+	Tokens        struct {
+		Input         int64 `json:"input"`
+		Output        int64 `json:"output"`
+		CacheRead     int64 `json:"cacheRead"`
+		CacheCreation int64 `json:"cacheCreation"`
+	} `json:"tokens"`
+}
+
+// count adds a report to a base. One that names no cost leaves the turn's as it is.
+func (t *Translator) count(base Usage, value operator.Raw) {
+	r := decode[report](value)
+	cost := cmp.Or(r.CumulativeUSD, r.KnownUSD, r.RoundUSD, new(t.Usage.CostUSD-base.CostUSD))
+	t.Usage = base.plus(Usage{r.Tokens.Input, r.Tokens.Output, r.Tokens.CacheRead, r.Tokens.CacheCreation, *cost})
+	t.Model = cmp.Or(r.Model, t.Model)
+}
+
+// Attempts add up. Within one, rounds add up until a usage_update, which has its totals, replaces them.
+
+func (t *Translator) beginAttempt()                { t.earlierAttempts, t.hasTotals = t.Usage, false }
+func (t *Translator) countRound(data operator.Raw) { t.count(t.Usage, data) }
+
+func (t *Translator) countTotals(event operator.Raw) {
+	t.count(t.earlierAttempts, event)
+	t.hasTotals = true
 }
 
 // readMetadata takes the few things that may leave the gateway. The rest names paths on the agent's disk.
 func (t *Translator) readMetadata(f *operator.Frame) {
-	t.RunID, t.model = f.RunID.Text(), cmp.Or(f.Model.Text(), t.model)
-	if !t.hasUsage && !isAbsent(f.Usage) {
-		t.count(Usage(decode[struct {
+	t.RunID, t.Model = f.RunID.Text(), cmp.Or(f.Model.Text(), t.Model)
+	if !t.hasTotals && !isAbsent(f.Usage) {
+		t.Usage = t.earlierAttempts.plus(Usage(decode[struct {
 			Input         int64   `json:"input_tokens"`
 			Output        int64   `json:"output_tokens"`
 			CacheRead     int64   `json:"cache_read_tokens"`
@@ -39,17 +76,6 @@ func (t *Translator) readMetadata(f *operator.Frame) {
 			CostUSD       float64 `json:"cost_usd"`
 		}](f.Usage)))
 	}
-}
-
-// count adds to the turn's usage. The figures feed counters, which must never fall or overflow.
-func (t *Translator) count(more Usage) {
-	u := &t.Usage
-	u.Input += plausible(more.Input)
-	u.Output += plausible(more.Output)
-	u.CacheRead += plausible(more.CacheRead)
-	u.CacheCreation += plausible(more.CacheCreation)
-	u.CostUSD += plausible(more.CostUSD)
-	t.hasUsage = true
 }
 
 func plausible[N int64 | float64](n N) N {

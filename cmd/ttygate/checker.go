@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/ttygate/ttygate/bridge/schedule"
 )
 
 // A checker parses settings, and collects what is wrong with them.
@@ -72,8 +74,8 @@ func (c *checker) onOff(name, value string) bool {
 }
 
 func (c *checker) duration(name, value string) time.Duration {
-	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(value, " ", "")))
-	c.require(name, err == nil && d >= 0, "must be a duration, such as 25s, 5m or 1h")
+	d, err := schedule.ParseDuration(value)
+	c.require(name, err == nil && d >= 0, "must be a duration, such as 25s, 5m, 1h or 30d")
 	return d
 }
 
@@ -81,6 +83,16 @@ func (c *checker) count(name, value string) int {
 	n, err := strconv.Atoi(value)
 	c.require(name, err == nil && n > 0, "must be a whole number from 1")
 	return n
+}
+
+// dollars returns nil for a setting that is not set.
+func (c *checker) dollars(name, value string) *float64 {
+	if value == "" {
+		return nil
+	}
+	usd, err := strconv.ParseFloat(strings.TrimPrefix(value, "$"), 64)
+	c.require(name, err == nil && usd >= 0 && usd < 1e15, "must be a number of US dollars, such as 20 or 7.50")
+	return &usd
 }
 
 var sizeSyntax = regexp.MustCompile(`^(\d{1,9}) *(?:([kmg])i?)?b?$`)

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -94,7 +95,7 @@ func remind(ctx context.Context, admin, tokenName, token, tokenFile, agentConver
 	if err != nil {
 		return err
 	}
-	return callAdmin(ctx, http.MethodPost, adminURL(admin)+"/v1/conversations/"+url.PathEscape(conversation)+"/schedules", token, body)
+	return callAdmin(ctx, http.MethodPost, adminURL(admin)+"/v1/conversations/"+url.PathEscape(conversation)+"/schedules", token, body, io.Discard)
 }
 
 func printWelcome(s *settings, listen, admin string) {

@@ -31,7 +31,7 @@ type environment struct {
 	Console     string `envconfig:"TTY_CONSOLE" default:"on" desc:"The browser console at /"`
 
 	AgentURL         string `envconfig:"TTY_AGENT_URL" desc:"The agent's base URL, such as http://127.0.0.1:7420/gui. Unset: discovered"`
-	AgentRegistry    string `envconfig:"TTY_AGENT_REGISTRY" default:"~/.mono-agent/trace-sources" desc:"Where to discover the agent"`
+	AgentRegistry    string `envconfig:"TTY_AGENT_REGISTRY" desc:"Where to discover the agent. Unset: .mono-agent/trace-sources in the account's home"`
 	AgentAllowRemote string `envconfig:"TTY_AGENT_ALLOW_REMOTE" default:"false" desc:"Accept an agent that is not on loopback"`
 	AgentKey         string `envconfig:"TTY_AGENT_KEY" desc:"Sent to the agent. Unset: MONO_AGENT_TUI_API_KEY"`
 	AgentKeyFile     string `envconfig:"TTY_AGENT_KEY_FILE" desc:"The same from a file"`
@@ -48,15 +48,23 @@ type environment struct {
 	ACMECARoot  string `envconfig:"TTY_ACME_CA_ROOT" desc:"A PEM file to trust for that URL"`
 	TLSHosts    string `envconfig:"TTY_TLS_HOSTS" desc:"Names on the local CA's certificate. Unset: localhost, loopback and the host name"`
 
-	DataDir     string `envconfig:"TTY_DATA_DIR" desc:"Certificates, held messages and schedules. Unset: ttygate in $XDG_STATE_HOME or ~/.local/state"`
+	DataDir     string `envconfig:"TTY_DATA_DIR" desc:"Transcripts, messages, schedules and certificates. Unset: ttygate in $XDG_STATE_HOME or ~/.local/state"`
+	Keep        string `envconfig:"TTY_KEEP" desc:"Drop turns and messages that are older than this, such as 30d. Unset: no age limit"`
+	MaxHistory  string `envconfig:"TTY_MAX_HISTORY" default:"1GiB" desc:"Disk for all transcripts; the oldest turns of the largest go first"`
 	FallbackURL string `envconfig:"TTY_FALLBACK_URL" desc:"Where to POST a message that no socket takes. Unset: it is held"`
 	CronRoutes  string `envconfig:"TTY_CRON_ROUTES" desc:"The agent's cron jobs to deliver: job=conversation,..."`
 	Timezone    string `envconfig:"TTY_TIMEZONE" default:"UTC" desc:"For schedules that name none"`
 
+	EventsURL        string `envconfig:"TTY_EVENTS_URL" desc:"Where to POST an event for each turn that ends and each question"`
+	EventsSecret     string `envconfig:"TTY_EVENTS_SECRET" desc:"Signs them as Standard Webhooks: whsec_ and base64"`
+	EventsSecretFile string `envconfig:"TTY_EVENTS_SECRET_FILE" desc:"The same from a file"`
+	MonthlyUSD       string `envconfig:"TTY_MONTHLY_USD" desc:"What each subject's turns may cost in a UTC month. Unset: no cap"`
+
+	TurnTimeout  string `envconfig:"TTY_TURN_TIMEOUT" desc:"Abort a turn that runs longer than this. Unset: no limit"`
 	AbandonAfter string `envconfig:"TTY_ABANDON_AFTER" default:"1h" desc:"Cancel a turn once its conversation has had no socket for this long; 0 is at once"`
 	DrainTimeout string `envconfig:"TTY_DRAIN_TIMEOUT" default:"25s" desc:"How long running turns may take at shutdown"`
 	MaxMessage   string `envconfig:"TTY_MAX_MESSAGE" default:"33MiB" desc:"The largest message from a client"`
-	MaxBuffer    string `envconfig:"TTY_MAX_BUFFER" default:"64MiB" desc:"Memory for all logs and socket queues"`
+	MaxBuffer    string `envconfig:"TTY_MAX_BUFFER" default:"64MiB" desc:"Memory for bodies, pages and frames on their way"`
 	MaxSockets   string `envconfig:"TTY_MAX_SOCKETS" default:"10000" desc:"Open sockets"`
 	MaxTurns     string `envconfig:"TTY_MAX_TURNS" default:"256" desc:"Running turns"`
 	LogLevel     string `envconfig:"TTY_LOG_LEVEL" default:"info" desc:"debug, info, warn or error"`

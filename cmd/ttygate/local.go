@@ -13,6 +13,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/term"
+
 	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/cmd/ttygate/attach"
@@ -47,14 +49,17 @@ func sendDirect(ctx context.Context, method, url, token string, body []byte) (*h
 	return (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 }
 
-// callAdmin sends one request to the admin listener, and returns its refusal if any.
-func callAdmin(ctx context.Context, method, url, token string, body []byte) error {
+// callAdmin sends one request to the admin listener, and copies its answer to out, or returns its refusal.
+func callAdmin(ctx context.Context, method, url, token string, body []byte, out io.Writer) error {
 	response, err := sendDirect(ctx, method, url, token, body)
 	if err != nil {
 		return fmt.Errorf("no gateway answers at TTY_ADMIN_LISTEN: %w", err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode/100 == 2 {
+		if _, err := io.Copy(out, response.Body); err != nil {
+			return fmt.Errorf("the answer is incomplete: %w", err)
+		}
 		return nil
 	}
 	var refusal struct{ Error string }
@@ -65,7 +70,7 @@ func callAdmin(ctx context.Context, method, url, token string, body []byte) erro
 func probe(ctx context.Context, env *environment, path string) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	return callAdmin(ctx, http.MethodGet, adminURL(env.AdminListen)+path, "", nil)
+	return callAdmin(ctx, http.MethodGet, adminURL(env.AdminListen)+path, "", nil, io.Discard)
 }
 
 // probeAgent is the agent's liveness probe. It goes past the gateway, whose own trouble must not restart the agent,
@@ -89,21 +94,32 @@ func awaitIdle(ctx context.Context, env *environment) error {
 	var c checker
 	ctx, cancel := context.WithTimeout(ctx, c.duration("TTY_DRAIN_TIMEOUT", env.DrainTimeout))
 	defer cancel()
-	if err := callAdmin(ctx, http.MethodGet, adminURL(env.AdminListen)+"/idle", "", nil); err != nil {
+	if err := callAdmin(ctx, http.MethodGet, adminURL(env.AdminListen)+"/idle", "", nil, io.Discard); err != nil {
 		fmt.Fprintln(os.Stderr, "ttygate: not waiting any longer:", err)
 	}
 	return nil
 }
 
 func drain(ctx context.Context, env *environment) error {
+	return administer(ctx, env, http.MethodPost, "drain", io.Discard)
+}
+
+func backup(ctx context.Context, env *environment) error {
+	if term.IsTerminal(int(os.Stdout.Fd())) {
+		return errors.New("a backup is a binary file: redirect it, as in ttygate backup > ttygate.db, and leave out -t with kubectl or docker exec")
+	}
+	return administer(ctx, env, http.MethodGet, "backup", os.Stdout)
+}
+
+func administer(ctx context.Context, env *environment, method, command string, out io.Writer) error {
 	token, err := firstToken("TTY_TOKEN", env.Token, env.TokenFile)
 	if err != nil {
 		return err
 	}
 	if token == "" {
-		return errors.New("drain needs TTY_TOKEN or TTY_TOKEN_FILE")
+		return errors.New(command + " needs TTY_TOKEN or TTY_TOKEN_FILE")
 	}
-	return callAdmin(ctx, http.MethodPost, adminURL(env.AdminListen)+"/drain", token, nil)
+	return callAdmin(ctx, method, adminURL(env.AdminListen)+"/"+command, token, nil, out)
 }
 
 func firstToken(name, value, file string) (string, error) {

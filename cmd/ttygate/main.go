@@ -28,6 +28,7 @@ Usage:
   ttygate health idle     Wait until it runs no turn, for TTY_DRAIN_TIMEOUT at most
   ttygate health agent    Exit 0 if the agent at TTY_AGENT_URL answers at all
   ttygate drain           Have that gateway finish its turns and close its sockets
+  ttygate backup          Write a copy of its store to standard output
   ttygate install DIR     Copy this program into DIR
   ttygate help, version
 
@@ -82,6 +83,8 @@ func run(args []string) error {
 		return probeAgent(ctx, env)
 	case "drain":
 		return drain(ctx, env)
+	case "backup":
+		return backup(ctx, env)
 	case "help", "-h", "-help", "--help":
 		return help(os.Stdout)
 	case "version", "-version", "--version":

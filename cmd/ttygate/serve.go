@@ -15,8 +15,9 @@ import (
 	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/operator"
-	"github.com/ttygate/ttygate/bridge/schedule"
+	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/gateway"
+	"github.com/ttygate/ttygate/gateway/api"
 	"github.com/ttygate/ttygate/gateway/certs"
 	"github.com/ttygate/ttygate/metrics"
 )
@@ -40,13 +41,15 @@ func serve(ctx context.Context, env *environment, listening func(s *settings, ma
 	defer agent.Close()
 
 	// The store comes first: its lock keeps a second gateway off the whole folder.
-	s.messages.Agent, s.messages.Log, s.messages.Metrics = agent, log, m
-	messages, err := schedule.Open(s.messages)
+	s.store.Frame, s.store.Log, s.store.Metrics = bridge.MessageFrame, log, m
+	kept, err := store.Open(s.store)
 	if err != nil {
 		return err
 	}
-	defer messages.Close()
-
+	defer kept.Close() // it logs its own failure
+	if s.auth.Revocations, err = store.Read(kept, (*store.Tx).Revocations); err != nil {
+		return fmt.Errorf("%s: %w", store.File, err)
+	}
 	s.auth.Log = log
 	authority, err := auth.New(s.auth)
 	if err != nil {
@@ -77,20 +80,21 @@ func serve(ctx context.Context, env *environment, listening func(s *settings, ma
 	}
 	defer start(func(ctx context.Context) { tendMemory(ctx, log) })()
 	defer start(authority.Run)()
-	defer start(func(ctx context.Context) { reloadKey(ctx, s.agentKey, log) })()
+	defer start(func(ctx context.Context) { reloadSecret(ctx, "TTY_AGENT_KEY_FILE", s.agentKey, log) })()
+	defer start(func(ctx context.Context) { reloadSecret(ctx, "TTY_EVENTS_SECRET_FILE", s.eventsSecret, log) })()
 	defer start(agent.Watch)()
+	defer start(kept.Run)()
 
-	spool := bridge.NewSpool(s.dataDir, bridge.MaxSpoolBytes, m)
-	s.hub.Agent, s.hub.Mailbox, s.hub.Spool, s.hub.Log, s.hub.Metrics = agent, messages, spool, log, m
-	hub := bridge.NewHub(s.hub)
-	defer start(func(ctx context.Context) { messages.Run(ctx, hub) })()
-	defer start(hub.Run)()
+	s.api.Authority, s.api.Store, s.api.Agent, s.api.Log, s.api.Metrics = authority, kept, agent, log, m
+	if edge.API, err = api.New(s.api); err != nil {
+		return fmt.Errorf("%s: %w", store.File, err)
+	}
+	defer start(edge.Run)()
 
 	log.Info().Stringer("listen", main.Addr()).Stringer("admin", admin.Addr()).Bool("tls", s.useTLS).Str("version", version).Msg("listening")
 	if listening != nil {
 		listening(s, main.Addr(), admin.Addr())
 	}
-	edge.Authority, edge.Hub, edge.Spool, edge.Messages, edge.Agent, edge.Log, edge.Metrics = authority, hub, spool, messages, agent, log, m
 	return gateway.New(edge).Serve(ctx, main, admin)
 }
 
@@ -127,12 +131,12 @@ func prepareDataDir(dir string) error {
 	return nil
 }
 
-func reloadKey(ctx context.Context, key *auth.Secret, log zerolog.Logger) {
+func reloadSecret(ctx context.Context, setting string, key *auth.Secret, log zerolog.Logger) {
 	var reported bool
 	everySecond(ctx, func() {
 		err := key.Reload()
 		if err != nil && !reported {
-			log.Warn().Err(err).Msg("TTY_AGENT_KEY_FILE cannot be read")
+			log.Warn().Err(err).Msg(setting + " cannot be read")
 		}
 		reported = err != nil
 	})

@@ -17,24 +17,26 @@ import (
 	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/schedule"
+	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/gateway"
+	"github.com/ttygate/ttygate/gateway/api"
 	"github.com/ttygate/ttygate/gateway/certs"
 )
 
 // settings is the checked environment, as each part's configuration. The parts' links are left to serve.
 type settings struct {
-	listen, adminListen string
-	dataDir             string
-	logLevel            zerolog.Level
-	useTLS              bool
-	agentKey            *auth.Secret
+	listen, adminListen    string
+	dataDir                string
+	logLevel               zerolog.Level
+	useTLS                 bool
+	agentKey, eventsSecret *auth.Secret
 
-	auth     auth.Config
-	certs    certs.Config
-	agent    operator.Config
-	messages schedule.Config
-	hub      bridge.Config
-	gateway  gateway.Config
+	auth    auth.Config
+	certs   certs.Config
+	agent   operator.Config
+	store   store.Config
+	api     api.Config
+	gateway gateway.Config
 }
 
 // check names every bad setting at once, and shows no value that could be a secret.
@@ -52,18 +54,25 @@ func (env *environment) check() (*settings, error) {
 	env.checkAgent(&c, s)
 	env.checkMessages(&c, s)
 
-	s.hub = bridge.Config{
+	s.api.Turns = bridge.Config{
 		Handle: env.Handle, Name: env.Name, Description: env.Description,
 		AbandonAfter: c.duration("TTY_ABANDON_AFTER", env.AbandonAfter),
 		MaxTurns:     c.count("TTY_MAX_TURNS", env.MaxTurns),
-		MaxBuffer:    c.size("TTY_MAX_BUFFER", env.MaxBuffer, 1<<20, 1<<40),
+		TurnTimeout:  c.duration("TTY_TURN_TIMEOUT", cmp.Or(env.TurnTimeout, "0")),
+		MonthlyUSD:   c.dollars("TTY_MONTHLY_USD", env.MonthlyUSD),
+		Events:       env.EventsURL != "",
 	}
+	s.store = store.Config{
+		Dir: s.dataDir, Keep: c.duration("TTY_KEEP", cmp.Or(env.Keep, "0")), MaxHistory: c.size("TTY_MAX_HISTORY", env.MaxHistory, 64<<10, 512<<30),
+	}
+	s.api.MaxBuffer = c.size("TTY_MAX_BUFFER", env.MaxBuffer, 1<<20, 1<<40)
+	s.api.MaxMessage = c.size("TTY_MAX_MESSAGE", env.MaxMessage, 1<<10, bridge.MaxSpoolBytes/2) // it is spooled twice for a moment
+	s.api.SpoolDir, s.api.MaxSpoolFiles, s.api.MaxDownloads = s.dataDir, 2048, 256
+	s.api.MaxSockets = c.count("TTY_MAX_SOCKETS", env.MaxSockets)
 	s.gateway = gateway.Config{
-		Path: env.Path, Origins: c.origins("TTY_ORIGINS", env.Origins), Zone: s.messages.Zone,
+		Path: env.Path, Origins: c.origins("TTY_ORIGINS", env.Origins),
 		Console:      c.onOff("TTY_CONSOLE", env.Console),
 		Proxy:        env.OperatorToken != "" || env.OperatorTokenFile != "",
-		MaxMessage:   c.size("TTY_MAX_MESSAGE", env.MaxMessage, 1<<10, bridge.MaxSpoolBytes/2), // it is spooled twice for a moment
-		MaxSockets:   c.count("TTY_MAX_SOCKETS", env.MaxSockets),
 		DrainTimeout: c.duration("TTY_DRAIN_TIMEOUT", env.DrainTimeout),
 	}
 	if s.useTLS && env.TLSCert == "" && len(s.certs.ACMEDomains) == 0 {
@@ -80,7 +89,7 @@ func (env *environment) check() (*settings, error) {
 
 var (
 	socketPath = regexp.MustCompile(`^/[\w./~-]+$`)
-	ownPath    = regexp.MustCompile(`^/(client\.js$|console/|gui/|v1/(tickets$|conversations/))`)
+	ownPath    = regexp.MustCompile(`^/((client\.js|ai-sdk\.js|openapi\.json|v1/(tickets|conversations|schedules|usage))$|console/|gui/|v1/(conversations|subjects)/)`)
 )
 
 func (env *environment) checkAccess(c *checker, s *settings) {
@@ -126,8 +135,11 @@ func (env *environment) checkAgent(c *checker, s *settings) {
 	if env.AgentURL != "" {
 		s.agent.URL, err = operator.ParseURL(env.AgentURL, s.agent.AllowRemote)
 		c.note("TTY_AGENT_URL", err)
-	} else {
+	}
+	if env.AgentRegistry != "" {
 		s.agent.Registry = c.folder("TTY_AGENT_REGISTRY", env.AgentRegistry)
+	} else if s.agent.Registry, err = operator.DefaultRegistry(); err != nil { // with a URL it would only give the agent's name
+		c.require("TTY_AGENT_URL", env.AgentURL != "", "or TTY_AGENT_REGISTRY must be set, as this account has no home folder")
 	}
 	s.agentKey, err = env.loadAgentKey()
 	c.note("TTY_AGENT_KEY", err)
@@ -142,19 +154,28 @@ func (env *environment) loadAgentKey() (*auth.Secret, error) {
 }
 
 func (env *environment) checkMessages(c *checker, s *settings) {
-	s.messages = schedule.Config{DataDir: s.dataDir, Handle: env.Handle, FallbackURL: env.FallbackURL, CronRoutes: make(map[string]string)}
+	s.api.Schedules = schedule.Config{Handle: env.Handle, FallbackURL: env.FallbackURL, EventsURL: env.EventsURL, CronRoutes: make(map[string]string)}
 	c.webURL("TTY_FALLBACK_URL", env.FallbackURL)
+	c.webURL("TTY_EVENTS_URL", env.EventsURL)
+	c.together("TTY_EVENTS_URL and TTY_EVENTS_SECRET", env.EventsURL, cmp.Or(env.EventsSecret, env.EventsSecretFile))
+	secret, err := auth.LoadSecret(env.EventsSecret, env.EventsSecretFile)
+	if err == nil && env.EventsSecret+env.EventsSecretFile != "" {
+		err = schedule.CheckEventsSecret(secret.First())
+	}
+	c.note("TTY_EVENTS_SECRET", err)
+	s.eventsSecret, s.api.Schedules.EventsSecret = secret, secret.First
+
 	zone, err := schedule.LoadZone(env.Timezone)
 	c.note("TTY_TIMEZONE", err)
-	s.messages.Zone = cmp.Or(zone, time.UTC)
+	s.api.Schedules.Zone = cmp.Or(zone, time.UTC)
 
 	for _, item := range list(env.CronRoutes) {
 		job, conversation, _ := strings.Cut(item, "=")
 		job, conversation = strings.TrimSpace(job), strings.TrimSpace(conversation)
-		_, repeated := s.messages.CronRoutes[job]
+		_, repeated := s.api.Schedules.CronRoutes[job]
 		c.require("TTY_CRON_ROUTES", job != "" && operator.CheckID(conversation) == nil, fmt.Sprintf("has %q, which is not job=conversation", item))
 		c.require("TTY_CRON_ROUTES", !repeated, fmt.Sprintf("names the job %q twice", job))
-		s.messages.CronRoutes[job] = conversation
+		s.api.Schedules.CronRoutes[job] = conversation
 	}
 }
 

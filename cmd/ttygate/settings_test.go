@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/ttygate/ttygate/bridge/operator"
 )
 
 const goodToken = "good-token-0123456789"
@@ -38,8 +40,9 @@ func TestDefaultsAreSafeAndSurviveEmptyValues(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := []any{s.useTLS, s.gateway.Proxy, s.listen, s.adminListen, s.dataDir, s.agent.Registry, s.hub.MaxTurns, s.gateway.MaxMessage, s.hub.AbandonAfter}
-	want := []any{true, false, ":8090", "127.0.0.1:8091", "/home/user/.local/state/ttygate", "/home/user/.mono-agent/trace-sources", 256, int64(33 << 20), time.Hour}
+	got := []any{s.useTLS, s.gateway.Proxy, s.listen, s.adminListen, s.dataDir, s.agent.Registry, s.api.Turns.MaxTurns, s.api.MaxMessage, s.api.Turns.AbandonAfter}
+	registry, _ := operator.DefaultRegistry()
+	want := []any{true, false, ":8090", "127.0.0.1:8091", "/home/user/.local/state/ttygate", registry, 256, int64(33 << 20), time.Hour}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v\nwant %v", got, want)
 	}
@@ -54,7 +57,7 @@ func TestSettingsAsPeopleWriteThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := []any{s.auth.Token.First(), s.useTLS, s.hub.MaxBuffer, s.gateway.MaxSockets, s.hub.AbandonAfter, s.gateway.Origins, s.messages.CronRoutes, s.agent.Key()}
+	got := []any{s.auth.Token.First(), s.useTLS, s.api.MaxBuffer, s.api.MaxSockets, s.api.Turns.AbandonAfter, s.gateway.Origins, s.api.Schedules.CronRoutes, s.agent.Key()}
 	want := []any{
 		goodToken, false, int64(128 << 20), 10, time.Duration(0), []string{"https://app.example.com", "http://localhost:3000"},
 		map[string]string{"standup": "team a", "x": "y=z"}, "key",

@@ -51,7 +51,7 @@ func (p page) canRead(response harness.Response) bool {
 func (p page) wantAllowed() {
 	p.t.Helper()
 	converse(p.t, harness.Open(p.t, p.socket()))
-	if got := p.preflight(); got.Status/100 != 2 || !p.canRead(got) || !strings.EqualFold(got.Header.Get("Access-Control-Allow-Headers"), "authorization") {
+	if got := p.preflight(); got.Status/100 != 2 || !p.canRead(got) || !strings.HasPrefix(got.Header.Get("Access-Control-Allow-Headers"), "Authorization, TTY-Token") {
 		p.t.Errorf("%s: the preflight got %s with %v", p.origin, got, got.Header)
 	}
 	file := p.fetch(p.file, p.ticket)

@@ -111,7 +111,7 @@ func TestFiftyKillsLoseNoMessage(t *testing.T) {
 		for n := range c.accepted {
 			want = append(want, numbered(n))
 		}
-		for _, entry := range agent.History(operator.AgentID(c.conversation)) {
+		for _, entry := range agent.History(operator.AgentID(c.conversation, 0)) {
 			history = append(history, entry.Text)
 		}
 		t.Logf("%s: %d messages", c.conversation, c.accepted)

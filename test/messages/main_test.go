@@ -80,7 +80,7 @@ func (r *rig) expectRecorded(want ...string) {
 	r.t.Helper()
 	r.awaitMetric("ttygate_verbatim_backlog", 0)
 	var texts []string
-	for _, entry := range r.agent.History(operator.AgentID(room)) {
+	for _, entry := range r.agent.History(operator.AgentID(room, 0)) {
 		if entry.Key != "" {
 			texts = append(texts, entry.Text)
 		}

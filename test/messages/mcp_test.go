@@ -42,7 +42,7 @@ func TestAgentSetsAReminderThroughMCP(t *testing.T) {
 		}
 		return text
 	}
-	ours := operator.AgentID("a/b #1")
+	ours := operator.AgentID("a/b #1", 0)
 	socket := r.Open("conversation_id=a%2Fb+%231")
 	call(ours, "schedule", object{"text": "Stretch", "in": "100ms"}, false)
 	r.expect(socket, "Stretch")
@@ -52,7 +52,7 @@ func TestAgentSetsAReminderThroughMCP(t *testing.T) {
 	id := regexp.MustCompile(`[0-9a-f-]{36}`).FindString(made)
 	mentions(t, call(ours, "list_schedules", nil, false), "It is now", "Asia/Tokyo", id, "Check the disk")
 	mentions(t, call(ours, "schedule", object{"text": "Late", "at": "2001-01-01T00:00"}, true), "past", "it is now")
-	mentions(t, call(operator.AgentID("other"), "cancel_schedule", object{"id": id}, true), "no schedule")
+	mentions(t, call(operator.AgentID("other", 0), "cancel_schedule", object{"id": id}, true), "no schedule")
 	mentions(t, call("telegram:42", "cancel_schedule", object{"id": id}, true), "not in a tty conversation")
 	call(ours, "cancel_schedule", object{"id": id}, false)
 	r.awaitMetric("ttygate_schedules", 0)
@@ -62,7 +62,7 @@ func TestAgentSetsAReminderThroughMCP(t *testing.T) {
 func BenchmarkMCPStart(b *testing.B) {
 	gateway := harness.Start(b, harness.Config{Unready: true, Env: map[string]string{"TTY_NOTIFY_TOKEN": notifyToken}})
 	for b.Loop() {
-		session := connectMCP(b, gateway, operator.AgentID(room))
+		session := connectMCP(b, gateway, operator.AgentID(room, 0))
 		if _, err := session.ListTools(b.Context(), nil); err != nil {
 			b.Fatal(err)
 		}

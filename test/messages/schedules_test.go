@@ -77,8 +77,8 @@ func TestAgentsCronJobsAreFollowedAcrossRestarts(t *testing.T) {
 			next.ServeHTTP(w, request)
 		})
 	}})
-	agent.AddJob("the-last", operator.AgentID(room))
-	agent.AddJob("own", operator.AgentID(room))
+	agent.AddJob("the-last", operator.AgentID(room, 0))
+	agent.AddJob("own", operator.AgentID(room, 0))
 	agent.PutRun("routed", demo.Run{Text: "before the gateway knew of the job"})
 	slow := agent.PutRun("routed", demo.Run{Status: "running"})
 	r := &rig{harness.Start(t, harness.Config{AgentURL: agent.URL(), Env: map[string]string{"TTY_CRON_ROUTES": "routed=" + room}}), t, agent}

@@ -27,10 +27,6 @@ type Options struct {
 	Key string
 	// Pace is the delay between tokens.
 	Pace time.Duration
-	// Quirks turns on three habits of a real agent: live input is applied as
-	// Turn.Steering says, suppressInteractionTools is ignored, and Bash gains
-	// arguments. Without it, live input waits for the script to call Steering.
-	Quirks bool
 	// WarmUp is how long a turn takes to reach its model, which it announces
 	// with request_started. A real agent takes half a second. See Turn.Steering.
 	WarmUp time.Duration

@@ -60,8 +60,7 @@ type asks struct {
 // words, or nil if the questions expired or cannot be asked on this turn.
 // Like mono-agent up to 0.22, it ignores suppressInteractionTools.
 func (t *Turn) Ask(message string, questions ...Question) (replies []string) {
-	web, _ := t.Metadata["web"].(object)
-	if t.agent.lacks("askUser") || !t.agent.options.Quirks && web["suppressInteractionTools"] == true {
+	if t.agent.lacks("askUser") {
 		return nil
 	}
 	unanswered := func(reason, content string) object {

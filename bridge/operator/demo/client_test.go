@@ -38,7 +38,6 @@ type client struct {
 func start(t *testing.T, options demo.Options) *client {
 	t.Helper()
 	t.Parallel()
-	options.Quirks = true
 	agent, err := demo.Start(options)
 	if err != nil {
 		t.Fatal(err)

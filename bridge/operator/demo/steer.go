@@ -61,10 +61,6 @@ func (t *Turn) startTaking() {
 	m := &t.mailbox
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !t.agent.options.Quirks {
-		t.providerStatus("request_started")
-		return
-	}
 	if m.taking = len(m.inputs) == 0 || m.patient; !m.taking {
 		t.Event(object{"type": "runtime_warning", "warningKind": "live_input_failed", "message": "Cannot steer while idle"})
 	}
@@ -130,14 +126,6 @@ func (m *mailbox) close(outcome object) {
 // settles as requeue when the turn finishes or fails, discarded when it is
 // cancelled, and uncertain when its stream breaks.
 func (t *Turn) Steering() (texts []string) {
-	if m := &t.mailbox; !t.agent.options.Quirks {
-		m.mu.Lock()
-		m.taking = true
-		t.applyLocked()
-		m.taking = false
-		m.mu.Unlock()
-		t.readSteering()
-	}
 	if t.mailbox.hasUnread() {
 		t.nextRound()
 	}

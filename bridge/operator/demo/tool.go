@@ -46,7 +46,7 @@ func (t *Turn) ReadImage(mediaType string, data []byte) {
 // call wraps work in a tool's events. Work returns the completion's own fields.
 func (t *Turn) call(name string, arguments any, work func(id string) object) {
 	t.endRound()
-	if given, _ := arguments.(object); t.agent.options.Quirks && name == "Bash" && given["command"] != nil {
+	if given, _ := arguments.(object); name == "Bash" && given["command"] != nil {
 		all := object{"workdir": workspace, "max_output_chars": 64_000, "timeout": 120_000}
 		maps.Copy(all, given)
 		arguments = all

@@ -8,9 +8,9 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
-	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
@@ -73,16 +73,16 @@ func loadFile(path string, limit int, advice string) (file, error) {
 }
 
 // mediaType goes by the name where that says more than the bytes, which show a Word file as a zip.
-// The gateway refuses what the agent cannot take.
+// The gateway tells text from the rest, and refuses what the agent cannot take.
 func mediaType(path string, data []byte) string {
 	byBytes, _, _ := strings.Cut(http.DetectContentType(data), ";")
 	byName, _, _ := strings.Cut(mime.TypeByExtension(filepath.Ext(path)), ";")
-	if isImage(byBytes) || isImage(byName) || byBytes == "text/plain" && !operator.Accepts(byName) {
+	if isImage(byBytes) || isImage(byName) {
 		return byBytes
 	}
 	return cmp.Or(byName, byBytes)
 }
 
 func isImage(mediaType string) bool {
-	return strings.HasPrefix(mediaType, "image/") && operator.Accepts(mediaType)
+	return slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, mediaType)
 }

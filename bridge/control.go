@@ -1,0 +1,223 @@
+package bridge
+
+import (
+	"bufio"
+	"bytes"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/ttygate/ttygate/bridge/limit"
+	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/bridge/store"
+	"github.com/ttygate/ttygate/bridge/transcript"
+	"github.com/ttygate/ttygate/bridge/tty"
+)
+
+// Activity is what is going on in a conversation.
+type Activity struct {
+	Opened  time.Time // stands in for its creation, while nothing of it is stored
+	Sockets []Attached
+	Turn    string         // the id of the running one
+	Ask     map[string]any // its pending question
+}
+
+// Attached describes a socket.
+type Attached struct {
+	Subject, Scope string
+	Since          time.Time
+}
+
+func (c *conversation) activity() (a Activity) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a.Opened = c.opened
+	for _, s := range c.sessions {
+		if s.isSocket() {
+			a.Sockets = append(a.Sockets, Attached{s.Subject, s.scope, s.since})
+		}
+	}
+	if c.running != nil {
+		a.Turn = c.running.id()
+	}
+	if q := c.openQuestionLocked(); q != nil {
+		a.Ask = q.ask.Fields
+	}
+	return a
+}
+
+// Activity costs nothing for a conversation that is not in use.
+func (h *Hub) Activity(id string) Activity {
+	h.mu.Lock()
+	c := h.conversations[id]
+	h.mu.Unlock()
+	if c == nil {
+		return Activity{}
+	}
+	return c.activity()
+}
+
+// Active returns the conversations whose activity passes a test, each with its Opened.
+func (h *Hub) Active(test func(Activity) bool) map[string]time.Time {
+	active := map[string]time.Time{}
+	h.each(func(c *conversation) {
+		if a := c.activity(); test(a) {
+			active[c.id] = a.Opened
+		}
+	})
+	return active
+}
+
+// Head returns where a conversation stands.
+func (h *Hub) Head(id string) (head store.Head, err error) {
+	err = h.with(id, func(c *conversation) { head = c.transcript.Head() })
+	return head, err
+}
+
+// WriteFrames writes a turn's frames as a JSON array, with each run of deltas or thoughts joined under its last seq.
+func (h *Hub) WriteFrames(w *bufio.Writer, e *store.Entry) error {
+	c, err := h.open(e.Conversation)
+	if err != nil {
+		return err
+	}
+	defer h.release(c)
+	last := e.LastSeq
+	if last == 0 && e.Seq > 0 {
+		last = c.transcript.Head().Seq
+	}
+	var joining []byte // the opening of the frame whose text is being written
+	var previous uint64
+	separator := ""
+	endRun := func() {
+		if joining != nil {
+			_, _ = w.WriteString(`","seq":` + strconv.FormatUint(previous, 10) + "}")
+		}
+	}
+	_ = w.WriteByte('[') // a bufio.Writer keeps its first error, which the last write returns
+	for seq, frame := range c.transcript.Frames(max(1, e.Seq), last) {
+		if frame != nil && seq != e.LastSeq && !tty.InTurn(frame) {
+			continue
+		}
+		opening, text := tty.Piece(frame)
+		pieces := [][]byte{text}
+		if opening == nil || !bytes.Equal(opening, joining) {
+			endRun()
+			if pieces = [][]byte{[]byte(separator), opening, text}; frame == nil {
+				pieces[1] = []byte(transcript.Gap)
+			} else if opening == nil {
+				_, pieces[1], pieces[2] = transcript.Numbered(frame, seq, nil)
+			}
+		}
+		for _, piece := range pieces {
+			if _, err := w.Write(piece); err != nil {
+				return err
+			}
+		}
+		joining, previous, separator = opening, seq, ","
+	}
+	endRun()
+	return w.WriteByte(']')
+}
+
+// Cancel stops a conversation's turn with an id, or with none all its turns, and returns their ids once they have ended.
+func (h *Hub) Cancel(id, turnID string) ([]string, error) {
+	var stopped []*turn
+	err := h.with(id, func(c *conversation) {
+		stopped = c.stopSomeLocked(cancelled, nil, func(t *turn) bool { return turnID == "" || t.id() == turnID })
+	})
+	awaitResults(stopped)
+	ids := []string{}
+	for _, t := range stopped {
+		ids = append(ids, t.id())
+	}
+	return ids, err
+}
+
+// Revoke stops a subject's turns, and sends away its clients whose credentials no longer hold.
+func (h *Hub) Revoke(subject string) {
+	h.each(func(c *conversation) {
+		c.update(func() {
+			c.evictLocked(Withdrawn, func(s *Session) bool { return s.Subject == subject && s.Live != nil && !s.Live() })
+		})
+	})
+	h.stopAll(revoked, func(t *turn) bool { return t.Subject == subject })
+}
+
+// Transfer sends away the clients that were in a conversation only as its former owner.
+func (h *Hub) Transfer(id, owner string) error {
+	return h.with(id, func(c *conversation) {
+		c.evictLocked(Withdrawn, func(s *Session) bool { return s.AsOwner && s.Subject != owner })
+	})
+}
+
+func (c *conversation) evictLocked(why Eviction, which func(*Session) bool) {
+	for _, s := range c.sessions {
+		if which(s) {
+			s.reader.Discard()
+			s.sink.Evict(why)
+		}
+	}
+}
+
+// Delete stops a conversation's turns, sends its clients away, and erases it from the store's files.
+// It returns the names under which the agent may still have it.
+func (h *Hub) Delete(id string) (agentIDs []string, err error) {
+	c, err := h.open(id)
+	if err != nil {
+		return nil, err
+	}
+	defer h.release(c)
+	if err := c.erase(); err != nil {
+		return nil, err
+	}
+	for generation := range c.transcript.Head().Generation + 1 {
+		agentIDs = append(agentIDs, operator.AgentID(id, generation))
+	}
+	return agentIDs, h.config.Store.Purge()
+}
+
+var errBeingDeleted = limit.Refuse(http.StatusConflict, "the conversation is being deleted")
+
+// erase leaves the conversation of no more use. Whoever opens its id meanwhile waits, and gets a new one.
+func (c *conversation) erase() error {
+	h := c.hub
+	var stopped []*turn
+	var already bool
+	c.update(func() {
+		already, c.deleted = c.deleted, true
+		stopped = c.stopSomeLocked(deleted, nil, func(*turn) bool { return true })
+	})
+	if already {
+		return errBeingDeleted
+	}
+	h.mu.Lock()
+	c.erasing = make(chan struct{})
+	h.mu.Unlock()
+	defer func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.conversations, c.id)
+		close(c.erasing)
+	}()
+	awaitResults(stopped)
+	c.update(func() { c.evictLocked(Deleted, (*Session).isSocket) })
+	defer c.transcript.Flush()
+	return c.transcript.Erase()
+}
+
+// HTTPStatus is that of the answer which carries the turn's result.
+func (o Outcome) HTTPStatus() int {
+	switch status := tty.Status(o.Status); {
+	case status == tty.OK:
+		return http.StatusOK
+	case status == tty.Aborted:
+		return http.StatusConflict
+	case status != tty.Rejected:
+		return http.StatusBadGateway
+	case o.Cause == refusedDraining.Cause || o.Cause == refusedBusy.Cause || o.Cause == refusedDeleted.Cause:
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusTooManyRequests
+}
+
+func (o Outcome) refusal(why string) error { return limit.Refuse(o.HTTPStatus(), "%s", why) }

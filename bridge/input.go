@@ -1,0 +1,250 @@
+package bridge
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/ttygate/ttygate/bridge/limit"
+	"github.com/ttygate/ttygate/bridge/store"
+	"github.com/ttygate/ttygate/bridge/transcript"
+	"github.com/ttygate/ttygate/bridge/tty"
+)
+
+// Handled is what is left for the edge to do about a client's message.
+type Handled struct {
+	ID      string
+	Token   string // of an auth frame, to be checked
+	Refusal error  // that the client has been sent
+}
+
+// Handle acts on one message from a socket. A bad one gets an error frame.
+// Written is the reader's mark for what the socket has been sent so far.
+func (s *Session) Handle(message *Spooled, written uint64) Handled {
+	c := s.conversation
+	f, t, err := s.read(message, tty.ParseFrame)
+	switch {
+	case err != nil:
+	case f.Type == "auth":
+		return Handled{ID: f.ID, Token: f.Token}
+	case f.Type == "ping":
+		s.send(tty.Pong())
+	default:
+		c.update(func() {
+			switch f.Type {
+			case "input":
+				s.reader.Proven(written)
+				err = s.inputLocked(t)
+			case "cancel":
+				s.cancelLocked(f.ID)
+			case "steer":
+				err = s.steerLocked(f)
+			case "answer":
+				err = s.answerLocked(f)
+			}
+		})
+	}
+	if err != nil {
+		s.Refuse(f.ID, err)
+	}
+	return Handled{Refusal: err}
+}
+
+// A Request is an HTTP caller's turn.
+type Request struct {
+	Caller
+	Conversation string
+	Body         *Spooled
+	IsText       bool   // the body is the input's text, not its fields
+	ID           string // for such a body
+	Stream       bool   // send the turn's frames before its result
+}
+
+// An Outcome is what has become of an HTTP caller's turn. It has no status until the turn has ended.
+type Outcome struct{ ID, Status, Cause string }
+
+// Submit runs an HTTP caller's turn, or joins the one that has its id. The session's reader ends
+// behind the result. The caller must Close the session, which cancels nothing.
+func (h *Hub) Submit(r Request, sink Sink) (*Session, error) {
+	s, err := h.Open(Attachment{Caller: r.Caller, Conversation: r.Conversation})
+	if err != nil {
+		return nil, err
+	}
+	if s.kind = turnResult; r.Stream {
+		s.kind = turnStream
+	}
+	_, t, err := s.read(r.Body, func(body []byte) (*tty.Frame, error) {
+		if r.IsText {
+			return tty.ParseText(body, r.ID)
+		}
+		return tty.ParseInput(body)
+	})
+	if err == nil {
+		s.conversation.update(func() {
+			s.joinLocked(sink, transcript.Start{}, func(store.Head, uint64) []byte { return nil })
+			s.outcome.ID = t.id()
+			err = s.inputLocked(t)
+		})
+	}
+	if err != nil {
+		s.Close()
+		if _, refused := errors.AsType[*limit.Refusal](err); !refused {
+			err = limit.Invalid("%v", err)
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+// Outcome says what has become of the turn of Submit.
+func (s *Session) Outcome() Outcome {
+	s.conversation.mu.Lock()
+	defer s.conversation.mu.Unlock()
+	return s.outcome
+}
+
+// read checks a message, and makes a turn of it if it is an input. The frame's attachments are then of no more use.
+func (s *Session) read(message *Spooled, parse func([]byte) (*tty.Frame, error)) (f *tty.Frame, t *turn, err error) {
+	f = new(tty.Frame)
+	err = message.View(func(text []byte) (err error) {
+		if f, err = parse(text); err != nil {
+			return err
+		}
+		defer func() { f.Attachments = nil }() // they point into the view
+		if err = s.permit(f); err != nil || f.Type != "input" {
+			return err
+		}
+		input, source := *f, fromHTTP
+		if s.isSocket() {
+			source = fromSocket
+		}
+		if s.isPlain() {
+			input.ID = "" // the tty protocol has no ids, so there that field means nothing
+		}
+		t, err = s.conversation.hub.newTurn(s.Caller, source, &input)
+		f.Text = ""
+		return err
+	})
+	return f, t, err
+}
+
+// permit checks a frame against the kind of socket and against what the agent can do.
+func (s *Session) permit(f *tty.Frame) error {
+	// An agent that has never answered may be able to do anything. Its turns will say that it is down.
+	info := s.conversation.hub.config.Agent.Info()
+	lacks := func(capability string) bool { return info != nil && !info.Has(capability) }
+	switch {
+	case s.kind == watchSocket && f.Type != "auth" && f.Type != "ping":
+		return errors.New("this socket may only watch")
+	case s.isPlain() && (f.Type == "steer" || f.Type == "answer"):
+		return fmt.Errorf("%s needs a socket opened with ?stream=full", f.Type)
+	case f.Type == "steer" && lacks("liveInput"):
+		return errors.New("this agent cannot be steered")
+	case f.Type == "answer" && lacks("askUser"):
+		return errors.New("this agent asks no questions")
+	case len(f.Attachments) > 0 && lacks("attachments"):
+		return errors.New("this agent takes no images or files")
+	case f.Model != "" && info == nil:
+		return errors.New("model cannot be checked: the agent has not been reached yet")
+	case f.Model != "" && !slices.Contains(info.Models, f.Model):
+		return fmt.Errorf("the agent does not list the model %q; it lists %q", f.Model, info.Models)
+	case f.Effort == "" || info == nil:
+		return nil
+	}
+	// The agent would change it in silence.
+	if model := cmp.Or(f.Model, info.Model); info.Efforts[model] != nil && !slices.Contains(info.Efforts[model], f.Effort) {
+		return fmt.Errorf("the model %q has no effort %q; it has %q", model, f.Effort, info.Efforts[model])
+	}
+	return nil
+}
+
+var errAwaitsTurn = errors.New("this socket's turn is still running: wait for its result, or cancel it")
+
+// inputLocked takes ownership of t.
+func (s *Session) inputLocked(t *turn) error {
+	c := s.conversation
+	known, err := s.repeatLocked(t)
+	switch {
+	case known:
+	case s.isPlain() && s.turn != nil && t.command == "/stop":
+		s.cancelLocked("")
+	case s.turn != nil && (s.isPlain() || t.command == ""):
+		err = errAwaitsTurn
+	case t.command != "":
+		s.commandLocked(t)
+	case s.answersLocked(t):
+		return s.answerPlainLocked(t)
+	default:
+		s.submitLocked(t)
+		// Whoever left the question open has moved on, and must not wait until it expires.
+		if asking := c.running; t.ending == nil && c.openQuestionLocked() != nil && asking.sender == nil {
+			c.stopLocked(asking, unanswered, asking.Subject == s.Subject)
+		}
+		return nil
+	}
+	t.body.Close()
+	return err
+}
+
+func (s *Session) submitLocked(t *turn) {
+	t.owed = s.isSocket() && !s.cancelOnClose
+	if slices.Contains(s.conversation.sessions, s) {
+		s.awaitLocked(t)
+	}
+	if refused := s.conversation.submitLocked(t); refused != nil {
+		s.conversation.rejectLocked(t, refused)
+	}
+}
+
+// repeatLocked reports whether an input's id is known. If so, the session joins that turn, or gets its result again.
+func (s *Session) repeatLocked(t *turn) (known bool, err error) {
+	if t.digest == "" {
+		return false, nil
+	}
+	c := s.conversation
+	conflict := limit.Refuse(http.StatusConflict, "id %q was used in this conversation for another input", t.id())
+	for _, first := range slices.Concat(c.turnsLocked(), c.commands) {
+		if first.id() != t.id() {
+			continue
+		}
+		if first.digest != t.digest {
+			return true, conflict
+		}
+		if s.awaitLocked(first); first.run != nil {
+			s.followLocked(first.seq)
+		}
+		return true, nil
+	}
+	switch e := c.transcript.Turn(t.id()); {
+	case e == nil:
+		return false, nil
+	case e.Key != t.digest || e.LastSeq == 0:
+		return true, conflict
+	case s.isSocket():
+		s.reader.Show(e.LastSeq, e.LastSeq, transcript.Unnumbered)
+	default:
+		if s.kind == turnStream {
+			s.reader.Show(e.Seq, e.LastSeq, numberedInTurn)
+		}
+		t.ending = &tty.Ending{Status: tty.Status(e.Status), Cause: e.Cause}
+		s.showResultLocked(t, e.LastSeq)
+	}
+	return true, nil
+}
+
+// cancelLocked stops the turn with an id, or the socket's own, or else a running one whose socket has gone.
+func (s *Session) cancelLocked(id string) {
+	c := s.conversation
+	own := s.turn
+	c.stopSomeLocked(cancelled, s, func(t *turn) bool {
+		switch {
+		case s.kind == fullSocket && id != "":
+			return t.id() == id
+		case own != nil:
+			return t == own
+		}
+		return t.run != nil && t.source == fromSocket && !slices.ContainsFunc(t.awaiting, (*Session).isSocket)
+	})
+}
