@@ -30,7 +30,7 @@ func (s *Session) Handle(message *Spooled, written uint64) Handled {
 	case f.Type == "auth":
 		return Handled{ID: f.ID, Token: f.Token}
 	case f.Type == "ping":
-		s.send(tty.Pong())
+		s.send(tty.Pong(c.hub.config.Agent.State()))
 	default:
 		c.update(func() {
 			switch f.Type {

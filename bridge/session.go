@@ -134,7 +134,7 @@ func (s *Session) helloLocked(a Attachment, head store.Head, first uint64) []byt
 		return hello.Line()
 	}
 	hello.FullHello = &tty.FullHello{
-		Epoch: head.Epoch, Seq: head.Seq, From: first, Running: s.conversation.running != nil, Scope: "chat",
+		Epoch: head.Epoch, Seq: head.Seq, From: first, Running: s.conversation.running != nil, Agent: config.Agent.State(), Scope: "chat",
 		Limits: tty.Limits{
 			MessageBytes: a.MaxMessage, Images: tty.MaxImages, ImageBytes: tty.MaxImageBytes,
 			Files: tty.MaxFiles, FileBytes: tty.MaxFileBytes, SteerChars: tty.MaxSteerChars, WaitingTurns: maxWaiting,

@@ -42,6 +42,14 @@ func (c *Client) Info() *Info { return c.info.Load() }
 // Up reports whether the agent is answering.
 func (c *Client) Up() bool { return c.Ready() == nil }
 
+// State is "up" or "down".
+func (c *Client) State() string {
+	if c.Up() {
+		return "up"
+	}
+	return "down"
+}
+
 // Ready says why the agent counts as down.
 func (c *Client) Ready() error {
 	if problem := c.problem.Load(); problem != nil {

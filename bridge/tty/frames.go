@@ -32,6 +32,7 @@ type FullHello struct {
 	Seq      uint64              `json:"seq"`
 	From     uint64              `json:"from"`
 	Running  bool                `json:"running"`
+	Agent    string              `json:"agent"`
 	Scope    string              `json:"scope"`
 	Features []string            `json:"features"`
 	Models   []string            `json:"models"`
@@ -56,8 +57,8 @@ func (h Hello) Line() []byte {
 	return marshal(&h)
 }
 
-// Pong answers a ping frame.
-func Pong() []byte { return line(begin(nil, "pong")) }
+// Pong answers a ping frame, and says whether the agent is up or down.
+func Pong(agent string) []byte { return line(quoted(begin(nil, "pong"), "agent", agent)) }
 
 // Error refuses the client's frame that had this id, or none.
 func Error(id string, cause error) []byte {
