@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -24,7 +25,8 @@ var image = sync.OnceValue(func() string { return strings.Repeat("iVBORw0KGgo+Zm
 // An agent plays scripts: as NDJSON to the bridges, and as tty frames to the proxies, which translate nothing.
 type agent struct {
 	*httptest.Server
-	scripts sync.Map // name → *script
+	scripts sync.Map     // name → *script
+	events  atomic.Int64 // webhooks that it has taken
 }
 
 type connKey struct{}
@@ -34,6 +36,7 @@ func startAgent(jwks string) *agent {
 	a := &agent{Server: httptest.NewUnstartedServer(mux)}
 	mux.HandleFunc("POST /gui/v1/turns", a.serveTurn)
 	mux.HandleFunc("GET /tty", a.serveSocket)
+	mux.HandleFunc("POST /events", func(http.ResponseWriter, *http.Request) { a.events.Add(1) })
 	for route, answer := range map[string]string{
 		"GET /gui/v1/info":                         `{"schema":1,"pid":1,"model":"bench:script","capabilities":{"attachments":true,"historyAppend":true}}`,
 		"POST /gui/v1/conversations/{id}/verbatim": `{"recorded":true}`,
@@ -54,10 +57,12 @@ func startAgent(jwks string) *agent {
 }
 
 // learn names a script, and plays it for that name until ctx ends.
-func (a *agent) learn(ctx context.Context, s *script) *script {
-	s.name = rand.Text()
-	a.scripts.Store(s.name, s)
-	context.AfterFunc(ctx, func() { a.scripts.Delete(s.name) })
+func (a *agent) learn(ctx context.Context, s *script) *script { return a.learnAs(ctx, s, rand.Text()) }
+
+func (a *agent) learnAs(ctx context.Context, s *script, name string) *script {
+	s.name = name
+	a.scripts.Store(name, s)
+	context.AfterFunc(ctx, func() { a.scripts.Delete(name) })
 	return s
 }
 

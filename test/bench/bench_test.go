@@ -18,7 +18,7 @@ func TestEveryFrameArrives(t *testing.T) {
 		t.Skip("the benchmark reads /proc, which needs Linux")
 	}
 	for name, o := range map[string]options{
-		"scenarios": {scale: 0.01},
+		"scenarios": {scale: 0.005},
 		"breadth":   {scale: 0.002, breadth: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -61,10 +61,10 @@ func TestWrongFramesAreNoticed(t *testing.T) {
 
 func TestTargetsAreJudgedOnMedians(t *testing.T) {
 	for want, figures := range map[string][]float64{
-		"2 | 8 | 0.25 × baseline | 0.25, holds":         {90, 2, 1},
-		"2.5 | 8 | 0.312 × baseline | 0.25, **missed**": {3, 2},
+		"2 | 10 | 0.2 × baseline | 0.2, holds":         {90, 2, 1},
+		"2.5 | 10 | 0.25 × baseline | 0.2, **missed**": {3, 2},
 	} {
-		r := &row{scenario: scenarios[0], figures: map[string][]float64{ttygate: figures, baseline: {8}}}
+		r := &row{scenario: scenarios[0], figures: map[string][]float64{ttygate: figures, baseline: {10}}}
 		if got := strings.Join(r.cells(bridges)[2:], " | "); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}

@@ -15,7 +15,7 @@ import (
 )
 
 // breadth covers what the scenarios miss. Each runs at its size and at ten times that.
-var breadth = []scenario{
+var breadth = append([]scenario{
 	{
 		name: "unicode", load: "16 sockets, 2 turns each of %d non-ASCII tokens", unit: "CPU µs a token",
 		size: 1000, subjects: bridges, against: baseline,
@@ -39,7 +39,7 @@ var breadth = []scenario{
 		run: func(t *trial, n int) (float64, error) { return t.stream(1, 1, n, tokens(script{full: true}, prose, n)) },
 	},
 	{
-		name: "replay", load: "20 replays of the log of %d tokens, which keeps 8 MiB", unit: "CPU µs a frame",
+		name: "replay", load: "20 replays from disk of %d tokens", unit: "CPU µs a frame",
 		size: 25_000, subjects: alone, run: (*trial).replay,
 	},
 	{
@@ -69,14 +69,10 @@ var breadth = []scenario{
 		size: 1000, subjects: alone, fresh: true, run: (*trial).schedules,
 	},
 	{
-		name: "startup", load: "start to `hello` with %d held messages of 100 KiB", unit: "ms",
-		size: 200, subjects: alone, fresh: true, run: (*trial).startup,
-	},
-	{
 		name: "attach", load: "`ttygate attach` with %d lines from a pipe", unit: "µs a line",
 		size: 100, subjects: alone, run: (*trial).attach,
 	},
-}
+}, storedBreadth...)
 
 func (t *trial) replay(n int) (float64, error) {
 	const turns, replays = 10, 20
@@ -86,18 +82,7 @@ func (t *trial) replay(n int) (float64, error) {
 	}
 	frames := 0
 	total, err := t.cpu(1, func() error {
-		return t.each(replays, 1, func(int) error {
-			s, err := t.dial(t.query(0, true)+"&after=0", token)
-			if err != nil {
-				return err
-			}
-			for latest := seq(s.hello); s.seq < latest; frames++ {
-				if _, _, err := s.next(); err != nil {
-					return err
-				}
-			}
-			return s.leave()
-		})
+		return t.each(replays, 1, func(int) error { return t.replayAll(t.query(0, true)+"&last=10", &frames) })
 	})
 	if err == nil && frames < replays*len(sc.want) {
 		err = fmt.Errorf("%d frames in %d replays: less than the last turn", frames, replays)
@@ -117,9 +102,12 @@ func (t *trial) viewers(n int) (float64, error) {
 }
 
 func (t *trial) ticket(conversation int) (string, error) {
+	return t.mint(`{"conversation_id":"` + t.conversation(conversation) + `"}`)
+}
+
+func (t *trial) mint(request string) (string, error) {
 	var body bytes.Buffer
-	request := strings.NewReader(`{"conversation_id":"` + t.conversation(conversation) + `"}`)
-	if err := t.call(&body, http.MethodPost, "/v1/tickets", token, request); err != nil {
+	if err := t.call(&body, http.MethodPost, "/v1/tickets", token, strings.NewReader(request)); err != nil {
 		return "", err
 	}
 	var answer map[string]string
@@ -197,25 +185,6 @@ func (t *trial) schedules(n int) (float64, error) {
 			return err
 		})
 	})
-}
-
-func (t *trial) startup(n int) (float64, error) {
-	each := messages(min(n, 10), strings.Repeat("x", 100<<10))
-	if err := t.each(n/len(each), 16, func(i int) error { return t.post(i, each) }); err != nil {
-		return 0, err
-	}
-	t.server.stop()
-	millis, err := elapsed(1000, func() error {
-		if err := t.server.start(t.ctx); err != nil {
-			return err
-		}
-		_, err := t.dial(t.query(-1, false), token)
-		return err
-	})
-	if err != nil {
-		return 0, err
-	}
-	return millis, t.each(n/len(each), 4, func(i int) error { return t.collect(i, each) })
 }
 
 func (t *trial) attach(n int) (float64, error) {

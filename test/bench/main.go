@@ -83,12 +83,14 @@ func plan(o options) (rows []*row, err error) {
 			continue
 		}
 		sc.size = max(1, int(float64(sc.size)*o.scale))
-		usual := &row{scenario: sc}
-		rows = append(rows, usual)
+		measured := &row{scenario: sc}
 		if o.breadth {
-			sc.size *= 10
-			rows = append(rows, &row{scenario: sc, usual: usual})
+			measured.usual, measured.size = &row{scenario: sc}, 10*sc.size
+		} else if sc.small != nil {
+			measured.usual = &row{scenario: sc}
+			measured.usual.size = min(*sc.small, max(1, int(float64(*sc.small)*o.scale)))
 		}
+		rows = append(rows, measured)
 	}
 	return rows, nil
 }
@@ -144,58 +146,77 @@ func bench(ctx context.Context, o options, table, progress io.Writer) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		for subject, err := range row.failed {
-			failures = append(failures, fmt.Errorf("%s at size %d on %s: %w", row.name, row.size, subject, err))
+		for _, sized := range row.sizes() {
+			for subject, err := range sized.failed {
+				failures = append(failures, fmt.Errorf("%s at size %d on %s: %w", row.name, sized.size, subject, err))
+			}
 		}
 	}
 	report(table, r.options, rows, versions)
 	return errors.Join(failures...)
 }
 
-// measure fills a row. The subjects take turns, so that a change in the machine's load meets them all.
-func (r *rig) measure(ctx context.Context, row *row, progress io.Writer) {
-	row.figures, row.failed = map[string][]float64{}, map[string]error{}
-	warm := map[string]*server{}
-	once := func(subject string) (float64, error) {
-		if srv := warm[subject]; srv != nil {
-			return r.try(ctx, srv, row.scenario)
-		}
-		srv, err := r.start(ctx, subject)
-		if err != nil {
-			return 0, err
-		}
-		if row.fresh {
-			defer srv.remove()
-		} else {
-			// A whole run that does not count, for the baseline's JIT and everyone's heap.
-			warm[subject] = srv
-			if _, err := r.try(ctx, srv, row.scenario); err != nil {
-				return 0, err
+// measure fills a row. Its subjects and sizes take turns, so that a change in the machine's load meets them all.
+func (r *rig) measure(ctx context.Context, measured *row, progress io.Writer) {
+	var entrants []*entrant
+	for _, sized := range measured.sizes() {
+		sized.figures, sized.failed = map[string][]float64{}, map[string]error{}
+		for _, subject := range r.subjects {
+			if slices.Contains(sized.subjects, subject) {
+				entrants = append(entrants, &entrant{row: sized, subject: subject})
 			}
 		}
-		return r.try(ctx, srv, row.scenario)
 	}
 	for range r.runs {
 		var round sync.WaitGroup
-		for _, subject := range r.subjects {
+		for _, e := range entrants {
 			r.stage.Lock()
 			round.Go(func() {
 				defer r.stage.Unlock()
-				if !slices.Contains(row.subjects, subject) || row.failed[subject] != nil {
+				if e.failed[e.subject] != nil {
 					return
 				}
-				figure, err := once(subject)
+				figure, err := r.once(ctx, e)
 				if err != nil {
-					row.failed[subject] = err
+					e.failed[e.subject] = err
 					return
 				}
-				row.figures[subject] = append(row.figures[subject], figure)
-				fmt.Fprintf(progress, "%-10s %-9s %8s %s\n", row.name, subject, number(figure), row.unit)
+				e.figures[e.subject] = append(e.figures[e.subject], figure)
+				fmt.Fprintf(progress, "%-14s %-7d %-9s %8s %s\n", e.name, e.size, e.subject, number(figure), e.unit)
 			})
 		}
 		round.Wait()
 	}
-	for _, srv := range warm {
-		srv.remove()
+	for _, e := range entrants {
+		if e.warm != nil {
+			e.warm.remove()
+		}
 	}
+}
+
+// An entrant is one subject in one row.
+type entrant struct {
+	*row
+	subject string
+	warm    *server
+}
+
+func (r *rig) once(ctx context.Context, e *entrant) (float64, error) {
+	if e.warm != nil {
+		return r.try(ctx, e.warm, e.scenario)
+	}
+	srv, err := r.start(ctx, e.subject, e.env)
+	if err != nil {
+		return 0, err
+	}
+	if e.fresh {
+		defer srv.remove()
+	} else {
+		// A whole run that does not count, for the baseline's JIT and everyone's heap.
+		e.warm = srv
+		if _, err := r.try(ctx, srv, e.scenario); err != nil {
+			return 0, err
+		}
+	}
+	return r.try(ctx, srv, e.scenario)
 }

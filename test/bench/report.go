@@ -15,7 +15,14 @@ type row struct {
 	scenario
 	figures map[string][]float64 // by subject, one for each run
 	failed  map[string]error     // by subject
-	usual   *row                 // the same at a tenth of the size
+	usual   *row                 // the same at a smaller size
+}
+
+func (r *row) sizes() []*row {
+	if r.usual == nil {
+		return []*row{r}
+	}
+	return []*row{r.usual, r}
 }
 
 func median(values []float64) float64 {
@@ -49,17 +56,24 @@ func (r *row) cells(subjects []string) []string {
 		cells = append(cells, cell)
 	}
 	var ratio, verdict string
-	if value, ok := r.over(r, r.against); ok {
-		ratio = number(value) + " × " + r.against
-		if r.target > 0 {
-			verdict = fmt.Sprintf("%g, holds", r.target)
-			if value > r.target || value <= 0 {
-				verdict = fmt.Sprintf("%g, **missed**", r.target)
-			}
+	value, judged := r.median(ttygate)
+	switch smaller, _ := r.usual.median(ttygate); {
+	case r.against != "":
+		if value, judged = r.over(r, r.against); judged {
+			ratio = number(value) + " × " + r.against
 		}
+	case r.small != nil:
+		value, judged = r.over(r.usual, ttygate)
+		ratio = fmt.Sprintf("%s × with %d (%s)", number(value), r.usual.size, number(smaller))
 	}
-	if growth, ok := r.over(r.usual, ttygate); ok {
-		verdict = fmt.Sprintf("%.2f ×", growth)
+	switch smaller, hasSmaller := r.usual.median(ttygate); {
+	case r.target == 0 && !r.mustBeZero && hasSmaller:
+		verdict = number(smaller)
+	case r.target == 0 && !r.mustBeZero || !judged:
+	case value > r.target || value <= 0 && r.against != "":
+		verdict = fmt.Sprintf("%g, **missed**", r.target)
+	default:
+		verdict = fmt.Sprintf("%g, holds", r.target)
 	}
 	return append(cells, ratio, verdict)
 }
@@ -77,7 +91,7 @@ func report(w io.Writer, o options, rows []*row, versions []string) {
 	})
 	last := "Target"
 	if o.breadth {
-		last = "Growth of the figure"
+		last = "At a tenth of the size"
 	}
 	head := slices.Concat([]string{"Scenario", "Unit"}, subjects, []string{"Ratio", last})
 	fmt.Fprintf(w, "| %s |\n|%s\n", strings.Join(head, " | "), strings.Repeat("---|", len(head)))

@@ -6,15 +6,18 @@ import (
 
 // A scenario gives one figure for a subject. Lower is better.
 type scenario struct {
-	name     string
-	load     string // describes it; %d is the size
-	unit     string
-	size     int // at scale 1
-	subjects []string
-	against  string  // the subject that ttygate's figure is divided by
-	target   float64 // the most that this ratio may be; 0 for none
-	fresh    bool    // needs a new process for each run, and so gets no warm-up
-	run      func(t *trial, size int) (float64, error)
+	name       string
+	load       string // describes it; %d is the size
+	unit       string
+	size       int // at scale 1
+	subjects   []string
+	against    string  // the subject that ttygate's figure is divided by
+	small      *int    // or else the size whose figure it is divided by
+	target     float64 // the most that this ratio, or with neither the figure, may be; 0 for none
+	mustBeZero bool
+	env        []string // for ttygate; $AGENT is the agent's address
+	fresh      bool     // needs a new process for each run, and so gets no warm-up
+	run        func(t *trial, size int) (float64, error)
 }
 
 var (
@@ -25,10 +28,10 @@ var (
 
 const reminder = "Stand-up starts in five minutes, in the usual room."
 
-var scenarios = []scenario{
+var scenarios = append([]scenario{
 	{
 		name: "burst", load: "16 full-stream sockets, 10 turns each of %d tokens, as fast as the agent writes", unit: "CPU µs a token",
-		size: 5000, subjects: everyone, against: baseline, target: 0.25,
+		size: 5000, subjects: everyone, against: baseline, target: 0.2,
 		run: func(t *trial, n int) (float64, error) {
 			return t.stream(16, 10, n, tokens(script{full: true}, prose, n))
 		},
@@ -42,27 +45,27 @@ var scenarios = []scenario{
 	},
 	{
 		name: "tools", load: "16 plain sockets, 10 turns each of %d calls with 4 KiB results", unit: "CPU µs a call",
-		size: 100, subjects: everyone, against: baseline, target: 0.35,
+		size: 100, subjects: everyone, against: baseline, target: 0.3,
 		run: func(t *trial, n int) (float64, error) { return t.stream(16, 10, n, calls(source, n, 4<<10)) },
 	},
 	{
 		name: "turn", load: "one plain socket, `input` to `result`, %d times", unit: "median µs",
-		size: 2000, subjects: everyone, against: baseline, target: 0.67, run: (*trial).turns,
+		size: 2000, subjects: everyone, against: baseline, target: 0.6, run: (*trial).turns,
 	},
 	{
 		name: "connect", load: "%d handshakes to `hello`, each then closed", unit: "CPU µs",
-		size: 800, subjects: everyone, against: baseline, target: 0.5,
+		size: 800, subjects: everyone, against: baseline, target: 0.45,
 		run: func(t *trial, n int) (float64, error) {
 			return t.connect(n, func(int) (string, error) { return token, nil })
 		},
 	},
 	{
 		name: "fanout", load: "100 messages, one after another, to %d sockets", unit: "CPU µs a delivery",
-		size: 2000, subjects: bridges, against: baseline, target: 0.3, run: (*trial).fanout,
+		size: 2000, subjects: bridges, against: baseline, target: 0.1, run: (*trial).fanout,
 	},
 	{
 		name: "idle", load: "%d sockets, 5 s after one turn each", unit: "KiB a socket",
-		size: 5000, subjects: everyone, against: haproxy, target: 0.75, fresh: true, run: (*trial).idle,
+		size: 5000, subjects: everyone, against: haproxy, target: 0.7, fresh: true, run: (*trial).idle,
 	},
 	{
 		name: "rest", load: "no sockets, %d ms after start-up", unit: "MiB",
@@ -75,9 +78,9 @@ var scenarios = []scenario{
 	},
 	{
 		name: "images", load: "%d sockets each send four 8 MiB images", unit: "peak MiB above rest",
-		size: 8, subjects: bridges, against: baseline, target: 0.1, fresh: true, run: (*trial).images,
+		size: 8, subjects: bridges, against: baseline, target: 0.03, fresh: true, run: (*trial).images,
 	},
-}
+}, keptScenarios...)
 
 // stream has sockets run turns side by side, each of which counts as that many units.
 func (t *trial) stream(n, turns, units int, sc *script) (float64, error) {

@@ -74,10 +74,18 @@ var (
 
 // tokens is a turn that streams n tokens.
 func tokens(s script, vocabulary []string, n int) *script {
-	pick := s.begin()
+	pick, text := s.begin(), make([]string, n)
+	for i := range text {
+		text[i] = vocabulary[pick.IntN(len(vocabulary))]
+	}
+	return streamed(s, text)
+}
+
+// streamed is a turn that streams these tokens.
+func streamed(s script, text []string) *script {
+	s.begin()
 	var reply strings.Builder
-	for range n {
-		token := vocabulary[pick.IntN(len(vocabulary))]
+	for _, token := range text {
 		if reply.Len() < maxContent*7/8 {
 			reply.WriteString(token)
 		}

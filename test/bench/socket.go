@@ -26,7 +26,11 @@ type socket struct {
 
 // dial opens a socket and reads its hello. The socket closes when the trial ends.
 func (t *trial) dial(query, credential string) (*socket, error) {
-	dialer := ws.Dialer{TLSConfig: t.tls, Header: ws.HandshakeHeaderHTTP(http.Header{"Authorization": {"Bearer " + credential}})}
+	return t.dialWith(ws.Dialer{TLSConfig: t.tls}, query, credential)
+}
+
+func (t *trial) dialWith(dialer ws.Dialer, query, credential string) (*socket, error) {
+	dialer.Header = ws.HandshakeHeaderHTTP(http.Header{"Authorization": {"Bearer " + credential}})
 	conn, in, _, err := dialer.Dial(t.ctx, "wss://"+t.server.addr+"/tty?"+query)
 	if err != nil {
 		return nil, fmt.Errorf("connect: %w", err)

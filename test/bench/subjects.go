@@ -101,12 +101,13 @@ type server struct {
 	addr, admin string // only ttygate has the second
 	dir         string
 	args, env   []string
+	filled      bool // with what its scenario reads
 
 	pid  int
 	stop func() // kills it and waits
 }
 
-func (r *rig) start(ctx context.Context, subject string) (s *server, err error) {
+func (r *rig) start(ctx context.Context, subject string, env []string) (s *server, err error) {
 	s = &server{stop: func() {}}
 	if s.dir, err = os.MkdirTemp(r.dir, subject); err != nil {
 		return nil, err
@@ -122,12 +123,16 @@ func (r *rig) start(ctx context.Context, subject string) (s *server, err error) 
 		s.args = []string{r.binary}
 		s.env = append(s.env, "TTY_TOKEN="+token, "TTY_AGENT_URL="+agentURL, "TTY_LISTEN="+s.addr, "TTY_ADMIN_LISTEN="+s.admin,
 			"TTY_TLS_CERT="+r.certFile, "TTY_TLS_KEY="+r.certFile)
+		for _, setting := range env {
+			s.env = append(s.env, strings.ReplaceAll(setting, "$AGENT", r.agent.URL))
+		}
 		if r.breadth {
 			s.env = append(s.env, "TTY_OPERATOR_TOKEN="+operatorToken,
 				"TTY_JWKS_URL="+r.agent.URL+"/jwks", "TTY_JWT_ISSUER="+platform, "TTY_JWT_AUDIENCE="+platform)
 		}
 	case baseline:
 		_, port, _ := strings.Cut(s.addr, ":")
+		s.env = append(s.env, "STORE="+filepath.Join(s.dir, "turns.db"))
 		s.args = []string{"node", filepath.Join(r.root, "test/bench/baseline/node-bridge.mjs"), port, agentURL, token, r.certFile, r.certFile}
 	case nginx:
 		s.args = []string{nginx, "-e", "stderr", "-p", s.dir, "-c", config}

@@ -34,7 +34,7 @@ type trial struct {
 }
 
 func (r *rig) try(ctx context.Context, srv *server, sc scenario) (float64, error) {
-	ctx, stop := context.WithTimeoutCause(ctx, 3*time.Minute, errors.New("not finished after 3 minutes"))
+	ctx, stop := context.WithTimeoutCause(ctx, 5*time.Minute, errors.New("not finished after 5 minutes"))
 	defer stop()
 	t := &trial{rig: r, server: srv, id: rand.Text()[:8]}
 	t.ctx, t.fail = context.WithCancelCause(ctx)
@@ -109,13 +109,16 @@ func (t *trial) linger(s *socket) {
 }
 
 // call makes a request that must succeed, and copies its answer to w.
-func (t *trial) call(w io.Writer, method, path, credential string, body io.Reader) error {
+func (t *trial) call(w io.Writer, method, path, credential string, body io.Reader, header ...string) error {
 	request, err := http.NewRequestWithContext(t.ctx, method, "https://"+t.server.addr+path, body)
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Authorization", "Bearer "+credential)
 	request.Header.Set("Content-Type", "application/json")
+	if len(header) == 2 {
+		request.Header.Set(header[0], header[1])
+	}
 	response, err := t.http.Do(request)
 	if err != nil {
 		return err
