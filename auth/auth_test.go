@@ -99,7 +99,9 @@ func grantOf(a *Authority, credential string) *Grant {
 }
 
 func mint(a *Authority, req TicketRequest) string {
-	req.Conversation = cmp.Or(req.Conversation, "c1")
+	if req.NeedsConversation() {
+		req.Conversation = cmp.Or(req.Conversation, "c1")
+	}
 	return must(a.Mint(grantOf(a, mainToken), req)).Token
 }
 
@@ -118,19 +120,22 @@ func TestWhatEachCredentialMayDo(t *testing.T) {
 		may              []Action
 		anywhere         bool
 	}{
-		{"token", mainToken, []Action{Watch, Chat, Notify, Mint, Administer}, true},
+		{"token", mainToken, []Action{Watch, Chat, Manage, Notify, Mint, Administer}, true},
 		{"notify token", notifyToken, []Action{Notify}, true},
 		{"operator token", operatorToken, []Action{Operate}, true},
 		{"chat ticket", mint(a, TicketRequest{}), []Action{Watch, Chat}, false},
 		{"watch ticket", mint(a, TicketRequest{Scope: " Watch "}), []Action{Watch}, false},
+		{"own ticket", mint(a, TicketRequest{Scope: "own", Subject: "ann"}), []Action{Watch, Chat, Manage}, false},
+		{"all ticket", mint(a, TicketRequest{Scope: "ALL"}), []Action{Watch, Chat, Manage}, true},
 	} {
 		g := grantOf(a, tc.credential)
-		for _, action := range []Action{0, Watch, Chat, Notify, Mint, Administer, Operate} {
+		for _, action := range []Action{0, Watch, Chat, Manage, Notify, Mint, Administer, Operate} {
 			if g.Can(action) != slices.Contains(tc.may, action) {
 				t.Errorf("%s: Can(%06b) = %v", tc.name, action, g.Can(action))
 			}
 		}
-		if !g.Covers("c1", nil) || g.Covers("C1", nil) != tc.anywhere || g.Covers("", nil) != tc.anywhere {
+		covers := func(id, owner string) bool { return g.Covers(id, func() string { return owner }) }
+		if !covers("c1", "ann") || covers("C1", "Ann") != tc.anywhere || covers("", "") != tc.anywhere {
 			t.Errorf("%s: covers the wrong conversations", tc.name)
 		}
 		if _, err := a.Mint(g, TicketRequest{Conversation: "c1"}); (err == nil) != slices.Contains(tc.may, Mint) {

@@ -96,8 +96,8 @@ func (f *Failure) Error() string { return f.Message }
 var (
 	errMissing     = &Failure{"missing", "no credential: send the header Authorization: Bearer <credential> or TTY-Token, or the subprotocol bearer.<credential>"}
 	errInvalid     = invalid("the credential is not valid")
-	errExpired     = &Failure{"expired", "the credential has expired"}
-	errRevoked     = &Failure{"revoked", "the credential's subject has been revoked, and its iat claim does not show that it was issued since"}
+	errExpired     = &Failure{"expired", "the credential has expired (its exp claim)"}
+	errRevoked     = &Failure{"revoked", "the credential's subject has been revoked: it needs a new ticket, or a JWT with a later iat claim"}
 	errUnavailable = &Failure{"keys_unavailable", "the issuer's signing keys cannot be fetched: try again shortly"}
 )
 

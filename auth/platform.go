@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/MicahParks/jwkset"
-	"github.com/golang-jwt/jwt/v5"
 	"github.com/rs/zerolog"
 )
 
@@ -27,8 +26,7 @@ const (
 	fetchTimeout  = 5 * time.Second // also the longest that a caller waits for keys
 	maxKeyAge     = time.Hour       // how long an outage of the JWKS may hide a withdrawal
 	maxJWKSBytes  = 1 << 20
-	minRSABits    = 2048        // RFC 7518, 3.3
-	clockSkew     = time.Minute // allowed on nbf; exp is exact
+	minRSABits    = 2048 // RFC 7518, 3.3
 )
 
 // A platform signs JWTs of its own, and publishes its keys as a JWKS.
@@ -37,10 +35,9 @@ const (
 // One with an unknown key waits for the next fetch, which all of them share, so
 // made-up key ids cannot use up the fetch that a real new key needs.
 type platform struct {
-	url       string
-	validator *jwt.Validator
-	client    *http.Client
-	log       zerolog.Logger
+	url, issuer, audience string
+	client                *http.Client
+	log                   zerolog.Logger
 
 	wanted  chan struct{} // holds a request for an early fetch; never closed
 	begun   atomic.Uint64 // how many fetches have begun
@@ -77,8 +74,7 @@ func newPlatform(cfg Config) (*platform, error) {
 		return nil, errors.New("TTY_JWKS_URL must be an https or http URL")
 	}
 	p := &platform{
-		url:       cfg.JWKSURL,
-		validator: jwt.NewValidator(jwt.WithIssuer(cfg.Issuer), jwt.WithAudience(cfg.Audience), jwt.WithLeeway(clockSkew)),
+		url: cfg.JWKSURL, issuer: cfg.Issuer, audience: cfg.Audience,
 		client: &http.Client{
 			Timeout:   fetchTimeout,
 			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true},

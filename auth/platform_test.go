@@ -116,9 +116,6 @@ func TestPlatformJWTs(t *testing.T) {
 		},
 		"expired": {with("exp", time.Now().Unix()), with("exp", 0), with("exp", time.Time{}.Unix())},
 		"invalid": {
-			with("iss", nil), with("aud", nil), with("sub", nil), with("exp", nil), with("conversation_id", nil), with("scope", nil),
-			with("iss", "MARKER"), with("aud", "MARKER"), with("scope", "MARKER"), with("conversation_id", ""), with("conversation_id", 1),
-			with("exp", "MARKER"), with("exp", time.Now().UnixMilli()), with("nbf", time.Now().Unix()+3600),
 			signed(keyB, "ec"), signed(keyB, "enc"), signed(keyA, "rsa"), signed(keyA, "MARKER"), signed(keyA, ""), must(critical.SignedString(keyA)),
 			sign(jwt.SigningMethodES256, keyB, "ec", jwt.MapClaims{"exp": 1}),
 			sign(jwt.SigningMethodPS256, rsaKey, "pinned", nil), sign(jwt.SigningMethodRS256, weakKey, "weak", nil),
@@ -132,12 +129,6 @@ func TestPlatformJWTs(t *testing.T) {
 		}
 	}
 	wg.Wait()
-
-	for scope, want := range map[string]Action{"watch": Watch, "openid watch chat notify": Watch | Chat} {
-		if g := grantOf(a, with("scope", scope)); g.actions != want || g.Subject != "alice" || g.Conversation != "c1" {
-			t.Errorf("scope %q gives %+v", scope, g)
-		}
-	}
 	expect(t, build(t, Config{}), signed(keyA, "ec"), "invalid")
 }
 

@@ -23,6 +23,7 @@ import (
 const (
 	maxTicketTTL = 24 * time.Hour
 	maxSubject   = 256
+	subjectRule  = "1 to 256 bytes of printable UTF-8"
 	minSecret    = 26 // bytes: what rand.Text gives now, though a later Go may give more
 )
 
@@ -48,12 +49,13 @@ type Ticket struct {
 	Expires                      time.Time
 }
 
-// CheckSubject says what a text lacks to be a subject.
-func CheckSubject(subject string) error {
+// ParseSubject drops the blanks around a subject, wherever it comes from, so that each can be named in a path.
+func ParseSubject(text string) (string, error) {
+	subject := strings.TrimSpace(text)
 	if subject == "" || len(subject) > maxSubject || !printable(subject) {
-		return fmt.Errorf("must be 1 to %d bytes of printable UTF-8", maxSubject)
+		return "", errors.New("must be " + subjectRule)
 	}
-	return nil
+	return subject, nil
 }
 
 // Mint makes a ticket, which dies with the token that by came from. Every error
@@ -61,8 +63,8 @@ func CheckSubject(subject string) error {
 func (a *Authority) Mint(by *Grant, req TicketRequest) (Ticket, error) {
 	tokens := *a.tokens.Load()
 	maker := slices.IndexFunc(tokens, func(t *token) bool { return &t.grant == by })
-	ticket := Ticket{Scope: req.scope(), Conversation: req.Conversation}
-	ticket.Subject = cmp.Or(strings.TrimSpace(req.Subject), map[string]string{"all": tokenSubject}[ticket.Scope], noSubject)
+	subject, badSubject := ParseSubject(cmp.Or(strings.TrimSpace(req.Subject), map[string]string{"all": tokenSubject}[req.scope()], noSubject))
+	ticket := Ticket{Subject: subject, Scope: req.scope(), Conversation: req.Conversation}
 	ttl, err := time.ParseDuration(cmp.Or(strings.ToLower(strings.TrimSpace(req.TTL)), "15m"))
 	switch {
 	case maker < 0 || !by.Can(Mint):
@@ -75,8 +77,8 @@ func (a *Authority) Mint(by *Grant, req TicketRequest) (Ticket, error) {
 		return Ticket{}, fmt.Errorf("conversation_id must be left out for the scope %s", ticket.Scope)
 	case ticket.Scope == "own" && ticket.Subject == noSubject:
 		return Ticket{}, errors.New("subject is required for the scope own")
-	case CheckSubject(ticket.Subject) != nil:
-		return Ticket{}, fmt.Errorf("subject %w", CheckSubject(ticket.Subject))
+	case badSubject != nil:
+		return Ticket{}, fmt.Errorf("subject %w", badSubject)
 	case err != nil || ttl < time.Second || ttl > maxTicketTTL:
 		return Ticket{}, errors.New("ttl must be a duration from 1s to 24h, such as 15m")
 	}
@@ -84,12 +86,12 @@ func (a *Authority) Mint(by *Grant, req TicketRequest) (Ticket, error) {
 	// exp is in whole seconds. Round up, so that a short ticket is not born
 	// expired, but never past the limit.
 	ticket.Expires = time.Now().Add(min(ttl+time.Second-1, maxTicketTTL)).Truncate(time.Second).UTC()
-	c := claims{
-		RegisteredClaims: jwt.RegisteredClaims{Subject: ticket.Subject, ExpiresAt: jwt.NewNumericDate(ticket.Expires)},
-		Scope:            ticket.Scope, Since: a.revokedAt(ticket.Subject) + 1,
-	}
+	c := jwt.MapClaims{"sub": subject, "scope": ticket.Scope, "exp": ticket.Expires.Unix()}
 	if req.Conversation != "" {
-		c.Conversation = req.Conversation
+		c["conversation_id"] = req.Conversation
+	}
+	if revoked := a.revokedAt(subject); revoked >= 0 {
+		c["since"] = revoked + 1 // unlike an iat, it needs no clock to be right
 	}
 	unsigned := jwt.NewWithClaims(jwt.SigningMethodHS256, c)
 	unsigned.Header["kid"] = tokens[maker].ticketID

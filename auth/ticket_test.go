@@ -49,8 +49,13 @@ func TestBadTicketRequests(t *testing.T) {
 			wantError(t, err, want)
 		}
 	}
-	_, err := a.Mint(grantOf(a, mainToken), TicketRequest{})
-	wantError(t, err, "conversation_id")
+	for req, want := range map[TicketRequest]string{
+		{}: "conversation_id", {Scope: "all", Conversation: "c1"}: "conversation_id",
+		{Scope: "own", Subject: "ann", Conversation: "c1"}: "conversation_id", {Scope: "own", Subject: " "}: "subject",
+	} {
+		_, err := a.Mint(grantOf(a, mainToken), req)
+		wantError(t, err, want)
+	}
 }
 
 func TestTicketNeedsItsTokenAndItsDataFolder(t *testing.T) {

@@ -104,7 +104,7 @@ func readLabels(c *Call) (l labels, err error) {
 	}
 	if l.Owner = new(strings.TrimSpace(body.Owner.value)); !c.Caller.Operator {
 		return l, limit.Refuse(http.StatusForbidden, "only an operator may set owner")
-	} else if err := auth.CheckSubject(*l.Owner); err != nil && *l.Owner != "" {
+	} else if _, err := auth.ParseSubject(*l.Owner); err != nil && *l.Owner != "" {
 		return l, limit.Invalid("owner %v", err)
 	}
 	return l, nil

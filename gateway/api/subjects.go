@@ -51,7 +51,7 @@ func (a *API) mintTicket(c *Call) error {
 
 func subjectOf(c *Call) (string, error) {
 	subject := strings.TrimSpace(c.R.PathValue("subject"))
-	if err := auth.CheckSubject(subject); err != nil {
+	if _, err := auth.ParseSubject(subject); err != nil {
 		return "", limit.Invalid("subject %v", err)
 	}
 	return subject, nil
