@@ -69,6 +69,11 @@ func (tx *Tx) Exists(conversation string) bool {
 	return tx.number("SELECT created_at NOT NULL FROM conversations WHERE id = ?", conversation) == 1
 }
 
+// FirstGeneration is the oldest that a deletion has not erased.
+func (tx *Tx) FirstGeneration(conversation string) int {
+	return int(tx.number("SELECT first_generation FROM conversations WHERE id = ?", conversation))
+}
+
 // Owner returns a conversation's owner, or "".
 func (tx *Tx) Owner(conversation string) (owner string) {
 	tx.row("SELECT owner FROM conversations WHERE id = ? AND owner NOT NULL", []any{conversation}, &owner)

@@ -46,7 +46,7 @@ type Entry struct {
 	Parts, Text, Reply            string
 }
 
-const selectEntries = `SELECT conversation, type, id, seq, last_seq, at, owed, undecided, history, key, subject, status, cause, model,
+const selectEntries = `SELECT conversation, type, id, seq, last_seq, at, owed > 0, undecided, history, key, subject, status, cause, model,
 	steps, truncated, parts, text, reply, ` + usageColumns + " FROM entries "
 
 func (e *Entry) fields() []any {

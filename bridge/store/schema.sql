@@ -13,6 +13,7 @@ CREATE TABLE conversations (
   seq         INTEGER NOT NULL DEFAULT 0, -- of its latest frame
   first_seq   INTEGER NOT NULL DEFAULT 1, -- earlier frames are trimmed, unless they are owed
   generation  INTEGER NOT NULL DEFAULT 0, -- how often it has begun afresh at the agent
+  first_generation INTEGER NOT NULL DEFAULT 0, -- earlier ones were deleted
   reset       INTEGER NOT NULL DEFAULT 0, -- its next use of the agent begins afresh
   created_at  INTEGER,                    -- NULL once deleted: only the columns above outlive that
   updated_at  INTEGER,

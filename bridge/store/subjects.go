@@ -24,15 +24,15 @@ func (tx *Tx) Sums(by, subject string, from, to time.Time, after *string, most i
 		behind = key + " > ?4"
 	}
 	return list(tx, func(s *Sum) []any { return append([]any{&s.Key, &s.Turns}, s.Usage.fields()...) },
-		"SELECT "+key+`, sum(turns), sum(tokens_in), sum(tokens_out), sum(cache_read), sum(cache_creation), sum(cost_usd) FROM usage
+		"SELECT "+key+`, sum(turns), sum(tokens_in), sum(tokens_out), sum(cache_read), sum(cache_creation), round(sum(cost_usd), 9) FROM usage
 		WHERE `+only+" AND "+days+" BETWEEN ?2 AND ?3 AND "+behind+" GROUP BY 1 ORDER BY 1 LIMIT ?5",
 		subject, from.UTC().Format(time.DateOnly), to.UTC().Format(time.DateOnly), after, most)
 }
 
-// Spent is what a subject's turns have cost in this UTC month.
+// Spent is what a subject's turns have cost in this UTC month. It is rounded, or ten times 0.10 would stay below a cap of 1.
 func (tx *Tx) Spent(subject string) (usd float64) {
 	month := time.Now().UTC().Format("2006-01")
-	tx.row("SELECT total(cost_usd) FROM usage WHERE subject = ? AND day BETWEEN ? AND ?", []any{subject, month, month + "-31"}, &usd)
+	tx.row("SELECT round(total(cost_usd), 9) FROM usage WHERE subject = ? AND day BETWEEN ? AND ?", []any{subject, month, month + "-31"}, &usd)
 	return usd
 }
 

@@ -106,7 +106,8 @@ func (s *Store) Erase(conversation string) error {
 			for _, table := range []string{"frames", "entries", "speakers"} {
 				tx.exec("DELETE FROM "+table+" WHERE conversation = ?", conversation)
 			}
-			tx.exec("REPLACE INTO conversations (id, epoch, generation, reset) VALUES (?, ?, ?, 1)", conversation, rand.Text(), tx.Head(conversation).Generation)
+			tx.exec("REPLACE INTO conversations (id, epoch, generation, first_generation, reset) VALUES (?1, ?2, ?3, ?3 + 1, 1)",
+				conversation, rand.Text(), tx.Head(conversation).Generation)
 			return nil
 		})
 		if err != nil {
