@@ -9,15 +9,17 @@ import (
 )
 
 const (
-	sumEvery  = 10 * time.Second
-	burst     = 10   // lines of one kind in that time
-	mostKinds = 1000 // in that time; the rest are summed by their message alone
+	sumEvery = 10 * time.Second
+	burst    = 10 // lines of one kind in that time
+	// Kinds beyond these are summed by their message alone. Addresses cost nothing, so strangers get few.
+	mostKinds, mostStrangers = 1000, 20
 )
 
 // A Line is an event that a client can cause at will.
 type Line struct {
 	Message string
 	Subject string // "" if it has shown no credential
+	Holder  string // tells apart the tickets that name no subject; may be ""
 	Address string // the client's host
 	Reason  string // from a fixed set
 }
@@ -26,8 +28,9 @@ type Line struct {
 type Log struct {
 	Out zerolog.Logger
 
-	mu     sync.Mutex
-	counts map[Line]int
+	mu        sync.Mutex
+	counts    map[Line]int
+	strangers int // kinds with no subject
 }
 
 // Print logs a line, unless it is a repeat. Details adds what may differ between repeats, and may be nil.
@@ -40,8 +43,13 @@ func (l *Log) Print(line Line, details func(*zerolog.Event)) {
 	if l.counts == nil {
 		l.counts = map[Line]int{}
 	}
-	if l.counts[kind] == 0 && len(l.counts) >= mostKinds {
-		kind = Line{Message: line.Message}
+	if l.counts[kind] == 0 {
+		if kind.Subject == "" {
+			l.strangers++
+		}
+		if len(l.counts) >= mostKinds || kind.Subject == "" && l.strangers > mostStrangers {
+			kind = Line{Message: line.Message}
+		}
 	}
 	l.counts[kind]++
 	repeat := l.counts[kind] > burst
@@ -53,14 +61,15 @@ func (l *Log) Print(line Line, details func(*zerolog.Event)) {
 
 // Run logs the sums until ctx ends.
 func (l *Log) Run(ctx context.Context) {
-	for ctx.Err() == nil {
+	for running := true; running; {
 		select {
 		case <-ctx.Done():
+			running = false
 		case <-time.After(sumEvery):
 		}
 		l.mu.Lock()
 		counts := l.counts
-		l.counts = nil
+		l.counts, l.strangers = nil, 0
 		l.mu.Unlock()
 		for kind, n := range counts {
 			if n > burst {
@@ -75,7 +84,7 @@ func (l *Log) Run(ctx context.Context) {
 // Always logs a line that only an operator can cause.
 func (l *Log) Always(line Line, details func(*zerolog.Event)) {
 	e := l.Out.Info()
-	for _, field := range [][2]string{{"subject", line.Subject}, {"address", line.Address}, {"reason", line.Reason}} {
+	for _, field := range [][2]string{{"subject", line.Subject}, {"holder", line.Holder}, {"address", line.Address}, {"reason", line.Reason}} {
 		if field[1] != "" {
 			e.Str(field[0], field[1])
 		}
