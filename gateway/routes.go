@@ -51,28 +51,19 @@ func (g *Gateway) adminRoutes() []api.Route {
 }
 
 func (g *Gateway) handler(routes []api.Route) http.Handler {
-	mux := http.NewServeMux()
-	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { g.refuse(&api.Call{W: w, R: r}, errNoRoute) })
-	byPath := make(map[string][]api.Route)
-	for _, route := range routes {
-		byPath[route.Path] = append(byPath[route.Path], route)
-	}
-	for path, choices := range byPath {
-		if strings.HasSuffix(path, "/") {
-			path += "{$}"
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c := &api.Call{W: w, R: r}
+		if err := g.dispatch(c, api.Match(routes, r)); err != nil {
+			g.refuse(c, err)
 		}
-		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-			c := &api.Call{W: w, R: r}
-			if err := g.dispatch(c, choices); err != nil {
-				g.refuse(c, err)
-			}
-		})
-	}
-	return mux
+	})
 }
 
 // dispatch serves whichever of a path's routes has the request's method.
 func (g *Gateway) dispatch(c *api.Call, choices []api.Route) error {
+	if len(choices) == 0 {
+		return errNoRoute
+	}
 	origin, header := c.R.Header.Get("Origin"), c.W.Header()
 	foreign := origin != "" && !g.allows(origin, c.R.Host)
 	if choices[0].CORS {

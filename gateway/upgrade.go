@@ -28,13 +28,8 @@ func (g *Gateway) openSocket(c *api.Call) error {
 	if err == nil && a.Conversation != "" {
 		err = g.enter(c, a.Conversation)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case !isUpgrade(c.R):
-		return requireUpgrade(c.W)
-	case len(c.R.Header.Get("Sec-WebSocket-Key")) != 24:
-		return limit.Invalid("Sec-WebSocket-Key must be 16 bytes in base64")
 	}
 	s := &socket{gateway: g, wire: wireOf(c.R), holder: a.Holder, address: c.Address()}
 	s.grant.Store(c.Grant)
@@ -45,7 +40,16 @@ func (g *Gateway) openSocket(c *api.Call) error {
 	if err := g.reserve(s); err != nil {
 		return err
 	}
-	if err = g.openSession(s, &a); err != nil {
+	// A page cannot see why a handshake failed, so it asks with a plain GET. That must meet every other refusal first.
+	switch {
+	case !isUpgrade(c.R):
+		err = requireUpgrade(c.W)
+	case len(c.R.Header.Get("Sec-WebSocket-Key")) != 24:
+		err = limit.Invalid("Sec-WebSocket-Key must be 16 bytes in base64")
+	default:
+		err = g.openSession(s, &a)
+	}
+	if err != nil {
 		g.leave(s)
 		return err
 	}
