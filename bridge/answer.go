@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,8 +51,8 @@ func (c *conversation) sendAnswersLocked(q *question, answers []operator.Answer,
 	})
 }
 
-// answerLocked handles an answer frame.
-func (s *Session) answerLocked(f *tty.Frame) error {
+// answerFrameLocked passes on the answers of a full-stream socket.
+func (s *Session) answerFrameLocked(f *tty.Frame) error {
 	q := s.conversation.openQuestionLocked()
 	switch {
 	case q == nil || q.ask.InteractionID != f.Interaction:
@@ -81,9 +82,10 @@ func (s *Session) answersLocked(input *turn) bool {
 // that socket's turn. Should the question turn out to be over, the input runs as the turn that it would have been.
 func (s *Session) answerPlainLocked(input *turn) error {
 	c, text := s.conversation, input.input.Text
-	if strings.TrimSpace(text) == "" || len(text) > tty.MaxAnswerBytes {
+	hasFiles := slices.ContainsFunc(input.input.Files, func(f tty.File) bool { return !strings.HasPrefix(f.Type, "image/") })
+	if strings.TrimSpace(text) == "" || len(text) > tty.MaxAnswerBytes || hasFiles {
 		input.body.Close()
-		return errors.New("the agent has asked a question: answer it with text of up to 32 KiB, or cancel")
+		return errors.New("the agent has asked a question: answer it with text of up to 32 KiB and no files, or cancel")
 	}
 	q := c.openQuestionLocked()
 	t, first, stepsBefore := q.turn, c.transcript.Head().Seq+1, q.turn.progress.Steps
@@ -91,7 +93,8 @@ func (s *Session) answerPlainLocked(input *turn) error {
 	// The run may stream on before the verdict comes. If the answer is refused, those frames were never this socket's.
 	c.sendAnswersLocked(q, []operator.Answer{tty.ParseAnswer(q.ask.Active(), text)}, func(v operator.Verdict, err error) {
 		attached := s.turn == t
-		if s.turn = nil; err == nil && v.TooLate() && (attached || !s.cancelOnClose) {
+		s.turn = nil
+		if err == nil && v.TooLate() && t.stopped == nil && (attached || !s.cancelOnClose) {
 			s.submitLocked(input)
 			return
 		}

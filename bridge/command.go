@@ -33,93 +33,85 @@ func commandIn(text string) string {
 }
 
 func said(format string, args ...any) *tty.Ending {
-	return tty.Ended(tty.OK, "command", fmt.Sprintf(format, args...))
+	return tty.Ended(tty.OK, commandCause, fmt.Sprintf(format, args...))
 }
+
+var busy = said("The agent is busy with this conversation. Compact it when it is idle.")
 
 // commandLocked runs a command. Only one that changes something is kept in the transcript, so that they cannot fill it.
 func (s *Session) commandLocked(t *turn) {
 	c := s.conversation
 	s.awaitLocked(t)
-	switch {
+	switch info := c.hub.config.Agent.Info(); {
 	case t.command == "/help":
 		t.answerLocked(said("%s", help))
 	case t.command == "/status":
 		t.answerLocked(said("%s", c.statusLocked()))
 	case c.deleted:
 		t.answerLocked(refusedDeleted)
-	case t.command == "/compact":
-		c.compactLocked(t)
-	default:
-		stopped := c.stopSomeLocked(cancelled, s, func(other *turn) bool { return other.stopped == nil })
-		changed, reply := len(stopped) > 0, said("Stopped %s.", plural(len(stopped), "turn"))
-		if t.command == "/reset" {
-			changed, reply = c.transcript.Reset() || changed, said("The next turn begins a fresh conversation with the agent.")
-		} else if !changed {
-			reply = said("Nothing is running.")
+	case t.command != "/compact":
+		s.stopAllLocked(t)
+	case info != nil && !info.Has("manualCompaction"):
+		t.answerLocked(said("This agent cannot compact on request. It does so by itself when its context is full."))
+	case c.slot != nil:
+		t.answerLocked(busy)
+	default: // it calls the model, so it is admitted, stopped and timed like any turn
+		if refused := c.submitLocked(t); refused != nil {
+			t.answerLocked(refused)
 		}
-		if !changed {
-			t.answerLocked(reply)
-			return
-		}
-		c.finishCommandLocked(t, func() *tty.Ending {
-			awaitResults(stopped)
-			return reply
-		})
 	}
 }
 
-// finishCommandLocked gives a command its result once its work is done. The next turn waits for that.
-func (c *conversation) finishCommandLocked(t *turn, work func() *tty.Ending) {
+// stopAllLocked runs /stop or /reset. Its result comes after those of the turns, and the next turn waits for it.
+func (s *Session) stopAllLocked(t *turn) {
+	c := s.conversation
+	stopped := c.stopSomeLocked(cancelled, s, func(other *turn) bool { return other.stopped == nil })
+	changed, reply := len(stopped) > 0, said("Stopped %s.", plural(len(stopped), "turn"))
+	if t.command == "/reset" {
+		changed, reply = c.transcript.Reset() || changed, said("The next turn begins a fresh conversation with the agent.")
+	} else if !changed {
+		reply = said("Nothing is running.")
+	}
+	if !changed {
+		t.answerLocked(reply)
+		return
+	}
 	c.commands = append(c.commands, t)
 	c.callLocked(func() {
-		ending := work()
+		awaitResults(stopped)
 		c.update(func() {
 			c.commands = slices.DeleteFunc(c.commands, func(other *turn) bool { return other == t })
-			c.endLocked(t, ending)
+			c.endLocked(t, reply)
 		})
 	})
 }
 
-func (c *conversation) compactingLocked() bool {
-	return slices.ContainsFunc(c.commands, func(t *turn) bool { return t.command == "/compact" })
-}
-
-func (c *conversation) compactLocked(t *turn) {
-	agent := c.hub.config.Agent
-	busy := said("The agent is busy with this conversation. Compact it when it is idle.")
-	if info := agent.Info(); info != nil && !info.Has("manualCompaction") {
-		t.answerLocked(said("This agent cannot compact on request. It does so by itself when its context is full."))
-	} else if c.slot != nil {
-		t.answerLocked(busy)
-	} else if refused := c.admitLocked(t); refused != nil { // it calls the model
-		t.answerLocked(refused)
-	} else {
-		agentID := c.agentID()
-		c.finishCommandLocked(t, func() *tty.Ending {
-			ctx, cancel := context.WithTimeout(c.hub.overdue, compactTimeout)
-			defer cancel()
-			done, err := agent.Compact(ctx, agentID)
-			switch refusal, _ := errors.AsType[*operator.StatusError](err); {
-			case refusal != nil && refusal.Status == http.StatusConflict:
-				return busy
-			case err != nil:
-				return tty.Ended(tty.ErrorAgent, "command", "Could not compact: "+operator.Public(err).Error())
-			case done.Status == "failed":
-				return tty.Ended(tty.ErrorAgent, "command", "The agent failed to compact the conversation.")
-			case done.Status == "skipped":
-				return said("There was nothing to compact.")
-			case done.TokensAfter > 0:
-				return said("Compacted from %d to %d tokens.", done.TokensBefore, done.TokensAfter)
-			}
-			return said("Compacted.")
-		})
+// compact runs /compact.
+func (c *conversation) compact(t *turn) {
+	defer t.run.hangUp()
+	ctx, cancel := context.WithTimeout(t.run.live, compactTimeout)
+	defer cancel()
+	done, err := c.hub.config.Agent.Compact(ctx, t.run.agentID)
+	ending := said("Compacted.")
+	switch refusal, _ := errors.AsType[*operator.StatusError](err); {
+	case refusal != nil && refusal.Status == http.StatusConflict:
+		ending = busy
+	case err != nil:
+		ending = tty.Ended(tty.ErrorAgent, commandCause, "Could not compact: "+operator.Public(err).Error())
+	case done.Status == "failed":
+		ending = tty.Ended(tty.ErrorAgent, commandCause, "The agent failed to compact the conversation.")
+	case done.Status == "skipped":
+		ending = said("There was nothing to compact.")
+	case done.TokensAfter > 0:
+		ending = said("Compacted from %d to %d tokens.", done.TokensBefore, done.TokensAfter)
 	}
+	c.update(func() { c.endLocked(t, conclude(ending, t.stopped, nil)) })
 }
 
 func (c *conversation) statusLocked() string {
 	agent, activity := "The agent is down.", "Nothing is running."
-	if info := c.hub.config.Agent.Info(); c.hub.config.Agent.Up() {
-		agent = strings.TrimSuffix("The agent is up, on "+info.Model, ", on ") + "."
+	if c.hub.config.Agent.Up() {
+		agent = strings.TrimSuffix("The agent is up, on "+c.hub.config.Agent.Info().Model, ", on ") + "."
 	}
 	if t := c.running; t != nil {
 		activity = fmt.Sprintf("A turn has been running for %s, and is at step %d.", t.run.age().Round(time.Second), t.progress.Steps)

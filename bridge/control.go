@@ -153,8 +153,7 @@ func (h *Hub) Transfer(id, owner string) error {
 func (c *conversation) evictLocked(why Eviction, which func(*Session) bool) {
 	for _, s := range c.sessions {
 		if which(s) {
-			s.reader.Discard()
-			s.sink.Evict(why)
+			s.evictLocked(why)
 		}
 	}
 }
@@ -214,7 +213,7 @@ func (o Outcome) HTTPStatus() int {
 		return http.StatusConflict
 	case status != tty.Rejected:
 		return http.StatusBadGateway
-	case o.Cause == refusedDraining.Cause || o.Cause == refusedBusy.Cause || o.Cause == refusedDeleted.Cause:
+	case o.Cause == refusedDraining.Cause || o.Cause == busyCause || o.Cause == refusedDeleted.Cause:
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusTooManyRequests

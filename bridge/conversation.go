@@ -11,8 +11,6 @@ import (
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
-const maxWaiting = 8
-
 // A conversation runs its turns one at a time, and knows who is attached.
 type conversation struct {
 	hub    *Hub
@@ -36,7 +34,7 @@ type conversation struct {
 
 	running  *turn
 	waiting  []*turn
-	commands []*turn // that have no result yet
+	commands []*turn // each /stop or /reset whose result awaits those of the turns that it stopped
 	calls    int     // to the agent, which the next turn waits for lest they hit it
 	slot     *Caller // who took the conversation's slot, if it has one
 	abandon  *time.Timer
@@ -45,9 +43,11 @@ type conversation struct {
 func (c *conversation) load() error {
 	c.loading.Do(func() {
 		loaded, unwritten, err := c.hub.transcripts.Load(c.id)
-		if c.loadErr = err; err == nil {
-			c.transcript, c.unwritten = loaded, unwritten
+		if err != nil {
+			c.loadErr = err
+			return
 		}
+		c.transcript, c.unwritten = loaded, unwritten
 	})
 	return c.loadErr
 }
@@ -89,89 +89,6 @@ func (c *conversation) callLocked(call func()) {
 // agentID is the agent's name for the conversation.
 func (c *conversation) agentID() string { return operator.AgentID(c.id, c.transcript.Generation()) }
 
-// admitLocked says why the conversation can take no turn of this caller's now. Otherwise it has a slot.
-func (c *conversation) admitLocked(t *turn) *tty.Ending {
-	switch {
-	case c.deleted:
-		return refusedDeleted
-	case t.Live != nil && !t.Live():
-		return refusedWithdrawn
-	case len(c.waiting) >= maxWaiting:
-		c.hub.config.Metrics.Refusals["waiting"].Inc()
-		return refusedQueue
-	}
-	refused := c.hub.admit(t.Caller, c.slot == nil)
-	if refused == nil && c.slot == nil {
-		c.slot = &t.Caller
-	}
-	return refused
-}
-
-// submitLocked is the one door for turns. It commits a turn, to run now or after those before it, or says why not.
-func (c *conversation) submitLocked(t *turn) (refused *tty.Ending) {
-	if refused = c.admitLocked(t); refused != nil {
-		t.body.Close()
-		return refused
-	}
-	if c.running == nil && c.calls == 0 {
-		c.beginLocked(t)
-		return nil
-	}
-	c.transcript.Commit(nil, t.change("waiting"), nil)
-	t.input.Cut(maxWaitingEchoBytes)
-	t.storedText = t.input.Truncated
-	place := slices.IndexFunc(c.waiting, func(other *turn) bool { return t.requeued && !other.requeued })
-	if place < 0 {
-		place = len(c.waiting)
-	}
-	c.waiting = slices.Insert(c.waiting, place, t)
-	return nil
-}
-
-// advanceLocked begins the next turn if it can, and frees the slot when there is none.
-func (c *conversation) advanceLocked() {
-	for c.running == nil && c.calls == 0 && len(c.waiting) > 0 {
-		t := c.waiting[0]
-		c.waiting = slices.Delete(c.waiting, 0, 1)
-		if refused := c.hub.overCap(t.Subject); refused != nil {
-			c.hub.audit(c.id, t, c.endLocked(t, refused))
-			continue
-		}
-		c.hub.slots.Move(c.slot.Holder, t.Holder, 1)
-		c.slot = &t.Caller
-		c.beginLocked(t)
-	}
-	if c.slot != nil && c.running == nil && len(c.waiting) == 0 && !c.compactingLocked() {
-		c.hub.freeSlot(c.slot.Holder) // before the result is out, so that whoever sees it finds the place free
-		c.slot, c.waiting = nil, nil
-	}
-}
-
-// turnsLocked lists the running turn and those that wait.
-func (c *conversation) turnsLocked() []*turn {
-	if c.running == nil {
-		return slices.Clone(c.waiting)
-	}
-	return append([]*turn{c.running}, c.waiting...)
-}
-
-// stopSomeLocked stops turns, for a socket or for nobody, and returns them.
-func (c *conversation) stopSomeLocked(why *tty.Ending, by *Session, which func(*turn) bool) (stopped []*turn) {
-	for _, t := range c.turnsLocked() {
-		if which(t) {
-			c.stopLocked(t, why, by != nil && by.isSocket() && by.Subject == t.Subject)
-			stopped = append(stopped, t)
-		}
-	}
-	return stopped
-}
-
-func awaitResults(turns []*turn) {
-	for _, t := range turns {
-		<-t.done
-	}
-}
-
 // timeAbandonLocked runs the abandon timer for as long as a socket's turn has nobody attached.
 func (c *conversation) timeAbandonLocked() {
 	abandonable := func(t *turn) bool { return t != nil && t.source == fromSocket && t.stopped == nil }
@@ -184,7 +101,9 @@ func (c *conversation) timeAbandonLocked() {
 		var timer *time.Timer
 		timer = time.AfterFunc(c.hub.config.AbandonAfter, func() {
 			c.update(func() {
-				c.stopSomeLocked(abandoned, nil, func(t *turn) bool { return c.abandon == timer && abandonable(t) })
+				if c.abandon == timer { // else it was stopped just too late
+					c.stopSomeLocked(abandoned, nil, abandonable)
+				}
 			})
 		})
 		c.abandon = timer
@@ -202,7 +121,7 @@ func (c *conversation) endInterruptedLocked(id string) {
 		seq: e.Seq, owed: e.Owed, progress: tty.Progress{Steps: e.Steps, Model: e.Model, Usage: tty.Usage(e.Usage)},
 	}
 	c.transcript.NewEpoch()
-	c.hub.audit(c.id, t, c.endLocked(t, interrupted))
+	c.endLocked(t, interrupted)
 }
 
 // publishLocked commits a frame that is not the agent's own.

@@ -1,13 +1,16 @@
 // Package bridge decides whose turn runs next in each conversation, and sees to cancels, questions and steering.
 //
-// Whatever starts a turn submits it to its conversation, and whatever shows frames reads the
-// conversation's transcript. Locks are taken in this order: a conversation's, the hub's, a transcript's, the store's.
+// A Session is a client's place in a conversation. It makes a turn of each input (input.go), and submits that to the
+// conversation's queue (queue.go). When the turn begins it gets a run, whose goroutine relays the agent's stream into
+// the transcript (run.go). Whatever shows frames reads that transcript.
+//
+// One lock guards a conversation with its sessions and turns: see conversation.update. Calls to the agent are made
+// outside it. Locks are taken in this order: a conversation's, the hub's, a transcript's, the store's.
 package bridge
 
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -20,6 +23,9 @@ import (
 	"github.com/ttygate/ttygate/metrics"
 )
 
+// TurnBytes is about the memory that a running turn needs.
+const TurnBytes = 1 << 20
+
 // A running turn's frames are committed this often, which keeps each within a second.
 const saveEvery = 750 * time.Millisecond
 
@@ -30,6 +36,8 @@ type Config struct {
 	Spool *Spool
 	// Buffer is the memory for what clients send or cause. Transcripts may use a quarter as much again, twice.
 	Buffer *limit.Limiter
+	// Memory is the container's, of which each running turn takes TurnBytes. It may be nil.
+	Memory *limit.Limiter
 	// BeforeTurn writes the messages before a seq to the agent's history, and reports whether that was done in time.
 	BeforeTurn func(ctx context.Context, conversation string, seq uint64) bool
 	// Holder says whose share a scheduled turn of a subject's uses.
@@ -62,6 +70,7 @@ type Hub struct {
 	config      Config
 	transcripts *transcript.Set
 	slots       *limit.Limiter // one for each conversation that has turns
+	failures    limit.Rate     // of turns that are stored and do not end well
 	caps        caps
 	workers     sync.WaitGroup
 
@@ -74,8 +83,8 @@ type Hub struct {
 
 	mu            sync.Mutex
 	conversations map[string]*conversation
-	timings       map[*timing]struct{} // of the running turns
-	idle          chan struct{}        // closed when no slot is taken; nil if nobody waits
+	runs          map[*run]struct{} // for the metrics
+	idle          chan struct{}     // closed when no slot is taken; nil if nobody waits
 	draining      bool
 }
 
@@ -83,8 +92,8 @@ type Hub struct {
 func NewHub(config Config) (*Hub, error) {
 	m := config.Metrics
 	h := &Hub{
-		config: config, conversations: map[string]*conversation{}, timings: map[*timing]struct{}{},
-		slots: limit.New("turns", "the running turns (TTY_MAX_TURNS)", int64(config.MaxTurns), m),
+		config: config, conversations: map[string]*conversation{}, runs: map[*run]struct{}{},
+		slots: limit.New("turns", "the running turns (TTY_MAX_TURNS)", int64(config.MaxTurns), m).Costs(config.Memory, TurnBytes),
 		transcripts: &transcript.Set{
 			Store: config.Store, MaxMemory: config.Buffer.Total() / 4, AsMessage: tty.AsMessage, Metrics: m,
 			Log: config.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
@@ -93,8 +102,8 @@ func NewHub(config Config) (*Hub, error) {
 	h.calls, h.endCalls = context.WithCancel(context.Background())
 	h.overdue, h.markOverdue = context.WithCancel(context.Background())
 	m.BufferBytes.From(func() float64 { return float64(h.transcripts.Memory() + config.Buffer.Used()) })
-	m.OldestTurn.From(h.longestSince(func(t *timing) *atomic.Int64 { return &t.began }))
-	m.ModelSilence.From(h.longestSince(func(t *timing) *atomic.Int64 { return &t.silentSince }))
+	m.OldestTurn.From(h.longest((*run).age))
+	m.ModelSilence.From(h.longest((*run).silence))
 	unfinished, err := store.Read(config.Store, func(tx *store.Tx) []store.Entry {
 		h.caps.own = tx.Caps()
 		return tx.Unfinished()
@@ -118,78 +127,6 @@ func (h *Hub) Run(ctx context.Context) {
 			h.workers.Wait()
 		}
 		h.each(func(c *conversation) { c.transcript.Save() })
-	}
-}
-
-// Drain refuses new turns, lets running ones finish until ctx ends, and aborts the rest.
-// When it returns, every turn has its result.
-func (h *Hub) Drain(ctx context.Context) {
-	h.mu.Lock()
-	h.draining = true
-	h.mu.Unlock()
-	h.stopAll(drained, func(t *turn) bool { return t.run == nil })
-	if h.Idle(ctx) != nil {
-		h.markOverdue()
-		h.stopAll(drained, func(*turn) bool { return true })
-	}
-}
-
-// stopAll stops turns in every conversation, and waits for their results.
-func (h *Hub) stopAll(why *tty.Ending, which func(*turn) bool) {
-	var stopped []*turn
-	h.each(func(c *conversation) {
-		c.update(func() { stopped = append(stopped, c.stopSomeLocked(why, nil, which)...) })
-	})
-	awaitResults(stopped)
-}
-
-// Idle returns once no turn is running.
-func (h *Hub) Idle(ctx context.Context) error {
-	h.mu.Lock()
-	if h.slots.Used() == 0 {
-		h.mu.Unlock()
-		return nil
-	}
-	if h.idle == nil {
-		h.idle = make(chan struct{})
-	}
-	idle := h.idle
-	h.mu.Unlock()
-	select {
-	case <-idle:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// admit says why a caller may start no turn now. Otherwise it takes a slot, if asked to.
-func (h *Hub) admit(caller Caller, takeSlot bool) *tty.Ending {
-	if refused := h.overCap(caller.Subject); refused != nil {
-		return refused
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.draining {
-		return refusedDraining
-	}
-	if !takeSlot {
-		return nil
-	}
-	if err := h.slots.Take(caller.Holder, 1); limit.IsOverShare(err) {
-		return refusedShare
-	} else if err != nil {
-		return refusedBusy
-	}
-	return nil
-}
-
-func (h *Hub) freeSlot(holder string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.slots.Give(holder, 1); h.idle != nil && h.slots.Used() == 0 {
-		close(h.idle)
-		h.idle = nil
 	}
 }
 
@@ -227,7 +164,8 @@ func (h *Hub) retain(c *conversation) {
 func (h *Hub) release(c *conversation) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if c.users--; c.users == 0 && (c.transcript == nil || c.transcript.Release()) && h.conversations[c.id] == c {
+	c.users--
+	if c.users == 0 && (c.transcript == nil || c.transcript.Release()) && h.conversations[c.id] == c {
 		delete(h.conversations, c.id)
 	}
 }

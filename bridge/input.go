@@ -33,16 +33,20 @@ func (s *Session) Handle(message *Spooled, written uint64) Handled {
 		s.send(tty.Pong(c.hub.config.Agent.State()))
 	default:
 		c.update(func() {
-			switch f.Type {
-			case "input":
+			switch {
+			case s.evicted:
+				if t != nil {
+					t.body.Close()
+				}
+			case f.Type == "input":
 				s.reader.Proven(written)
 				err = s.inputLocked(t)
-			case "cancel":
+			case f.Type == "cancel":
 				s.cancelLocked(f.ID)
-			case "steer":
+			case f.Type == "steer":
 				err = s.steerLocked(f)
-			case "answer":
-				err = s.answerLocked(f)
+			case f.Type == "answer":
+				err = s.answerFrameLocked(f)
 			}
 		})
 	}
@@ -72,7 +76,8 @@ func (h *Hub) Submit(r Request, sink Sink) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.kind = turnResult; r.Stream {
+	s.kind = turnResult
+	if r.Stream {
 		s.kind = turnStream
 	}
 	_, t, err := s.read(r.Body, func(body []byte) (*tty.Frame, error) {
@@ -83,7 +88,10 @@ func (h *Hub) Submit(r Request, sink Sink) (*Session, error) {
 	})
 	if err == nil {
 		s.conversation.update(func() {
-			s.joinLocked(sink, transcript.Start{}, func(store.Head, uint64) []byte { return nil })
+			if err = s.joinLocked(sink, transcript.Start{}, func(store.Head, uint64) []byte { return nil }); err != nil {
+				t.body.Close()
+				return
+			}
 			s.outcome.ID = t.id()
 			err = s.inputLocked(t)
 		})
@@ -105,29 +113,42 @@ func (s *Session) Outcome() Outcome {
 	return s.outcome
 }
 
-// read checks a message, and makes a turn of it if it is an input. The frame's attachments are then of no more use.
+// read checks a message, and makes a turn of it if it is an input. The frame is never nil.
 func (s *Session) read(message *Spooled, parse func([]byte) (*tty.Frame, error)) (f *tty.Frame, t *turn, err error) {
 	f = new(tty.Frame)
 	err = message.View(func(text []byte) (err error) {
+		defer func() { f.Attachments = nil }() // they point into the view, which may be unmapped as soon as this returns
 		if f, err = parse(text); err != nil {
 			return err
 		}
-		defer func() { f.Attachments = nil }() // they point into the view
-		if err = s.permit(f); err != nil || f.Type != "input" {
+		if f.Type == "input" {
+			t, err = s.newTurn(*f)
 			return err
 		}
-		input, source := *f, fromHTTP
-		if s.isSocket() {
-			source = fromSocket
-		}
-		if s.isPlain() {
-			input.ID = "" // the tty protocol has no ids, so there that field means nothing
-		}
-		t, err = s.conversation.hub.newTurn(s.Caller, source, &input)
-		f.Text = ""
-		return err
+		return s.permit(f)
 	})
 	return f, t, err
+}
+
+func (s *Session) newTurn(input tty.Frame) (*turn, error) {
+	source, command := fromHTTP, commandIn(input.Text)
+	if s.isSocket() {
+		source = fromSocket
+	}
+	if s.isPlain() {
+		input.ID = "" // the tty protocol has no ids, so there that field means nothing
+	}
+	if command != "" { // what a client adds to every input must not keep it from stopping a turn
+		input.Model, input.Effort, input.Attachments = "", "", nil
+	}
+	if err := s.permit(&input); err != nil {
+		return nil, err
+	}
+	t, err := s.conversation.hub.newTurn(s.Caller, source, &input)
+	if err == nil {
+		t.command = command
+	}
+	return t, err
 }
 
 // permit checks a frame against the kind of socket and against what the agent can do.
@@ -179,8 +200,8 @@ func (s *Session) inputLocked(t *turn) error {
 	default:
 		s.submitLocked(t)
 		// Whoever left the question open has moved on, and must not wait until it expires.
-		if asking := c.running; t.ending == nil && c.openQuestionLocked() != nil && asking.sender == nil {
-			c.stopLocked(asking, unanswered, asking.Subject == s.Subject)
+		if q := c.openQuestionLocked(); q != nil && t.ending == nil && !q.turn.hasSocket() {
+			c.stopLocked(q.turn, unanswered, s.isSocket() && s.Subject == q.turn.Subject)
 		}
 		return nil
 	}
@@ -189,12 +210,13 @@ func (s *Session) inputLocked(t *turn) error {
 }
 
 func (s *Session) submitLocked(t *turn) {
+	c := s.conversation
 	t.owed = s.isSocket() && !s.cancelOnClose
-	if slices.Contains(s.conversation.sessions, s) {
+	if s.attachedLocked() {
 		s.awaitLocked(t)
 	}
-	if refused := s.conversation.submitLocked(t); refused != nil {
-		s.conversation.rejectLocked(t, refused)
+	if refused := c.submitLocked(t); refused != nil {
+		c.rejectLocked(t, refused)
 	}
 }
 
@@ -212,7 +234,8 @@ func (s *Session) repeatLocked(t *turn) (known bool, err error) {
 		if first.digest != t.digest {
 			return true, conflict
 		}
-		if s.awaitLocked(first); first.run != nil {
+		s.awaitLocked(first)
+		if first.seq > 0 {
 			s.followLocked(first.seq)
 		}
 		return true, nil
@@ -245,6 +268,6 @@ func (s *Session) cancelLocked(id string) {
 		case own != nil:
 			return t == own
 		}
-		return t.run != nil && t.source == fromSocket && !slices.ContainsFunc(t.awaiting, (*Session).isSocket)
+		return t.sender == s || t.run != nil && t.source == fromSocket && !t.hasSocket()
 	})
 }

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"time"
 
@@ -31,7 +32,6 @@ func (h *Hub) Proxy(subject, conversation string, abort func()) (*Proxied, error
 		return nil, Outcome{Status: string(refused.Status), Cause: refused.Cause}.refusal(refused.Reply())
 	}
 	p.turn.run = h.newRun(conversation)
-	p.turn.run.translator.Accept(&p.out)
 	stopped, cancel := h.overdue, func() {}
 	if h.config.TurnTimeout > 0 {
 		stopped, cancel = context.WithTimeout(stopped, h.config.TurnTimeout)
@@ -67,6 +67,10 @@ func (p *Proxied) Write(data []byte) (int, error) {
 func (p *Proxied) End(failure error, callerLeft bool) {
 	h, t, r := p.hub, &p.turn, p.turn.run
 	defer h.workers.Done()
+	if failure == nil {
+		_, _ = p.Write([]byte{'\n'}) // the last line may lack it
+		r.translator.Steps = max(1, r.translator.Steps)
+	}
 	var stopped *tty.Ending
 	switch said := r.translator.Ending; {
 	case h.overdue.Err() != nil:
@@ -76,17 +80,15 @@ func (p *Proxied) End(failure error, callerLeft bool) {
 	case callerLeft && said == nil, said != nil && said.Cause == "agent_cancelled": // its caller has its own way to cancel
 		stopped = cancelled
 	}
-	if p.release(); failure == nil {
-		failure = p.err
-	}
-	t.progress, t.ending, t.input.At = r.translator.Progress, conclude(r.translator.Ending, stopped, failure), time.Now()
+	p.release()
+	t.progress, t.ending, t.input.At = r.translator.Progress, conclude(r.translator.Ending, stopped, cmp.Or(failure, p.err)), time.Now()
 	change := &store.Change{Entry: t.entry(string(t.ending.Status)), Event: h.event("turn.ended", p.conversation, t, !callerLeft)}
 	change.Entry.Cause = t.ending.Cause
 	_ = h.config.Store.Write(change) // logged
 	r.hangUp()
 	h.config.Buffer.Give("", r.excess)
-	h.stopTiming(r.timing)
+	h.endRun(r)
 	h.count(t)
-	h.audit(p.conversation, t, t.ending)
+	h.audit(p.conversation, t)
 	h.freeSlot("")
 }

@@ -86,7 +86,8 @@ func (c *conversation) findQuestion(q *question) (found bool) {
 			continue
 		}
 		found = true
-		if c.update(func() { c.updateQuestionLocked(q, ask) }); q.turn.source == fromSocket {
+		c.update(func() { c.updateQuestionLocked(q, ask) })
+		if q.turn.source == fromSocket {
 			return true
 		}
 		var answers []operator.Answer
@@ -103,14 +104,16 @@ func (c *conversation) findQuestion(q *question) (found bool) {
 // settleQuestion tells viewers what became of a question whose call has ended.
 func (c *conversation) settleQuestion(q *question) {
 	var onItsWay *answer
-	if c.update(func() { onItsWay = q.answer }); onItsWay != nil { // its verdict has the final snapshot
+	c.update(func() { onItsWay = q.answer })
+	if onItsWay != nil { // its verdict has the final snapshot
 		limit := time.AfterFunc(settleTimeout, onItsWay.abort)
 		<-onItsWay.done
 		limit.Stop()
 	}
 	var final operator.Ask
 	var cutOff bool
-	if c.update(func() { final, cutOff = *q.ask, q.cutOff || q.turn.stopped != nil }); final.Status != "pending" {
+	c.update(func() { final, cutOff = *q.ask, q.cutOff || q.turn.stopped != nil })
+	if final.Status != "pending" {
 		return
 	}
 
@@ -124,7 +127,8 @@ func (c *conversation) settleQuestion(q *question) {
 		final.Status = "answered"
 	}
 	final.Fields = maps.Clone(final.Fields)
-	if final.Fields["status"] = final.Status; final.Status != "cancelled" {
+	final.Fields["status"] = final.Status
+	if final.Status != "cancelled" {
 		ctx, cancel := context.WithTimeout(c.hub.calls, settleTimeout)
 		defer cancel()
 		if told, _ := c.hub.config.Agent.SettledAsk(ctx, final.InteractionID); told != nil && told.Status != "pending" {
@@ -172,9 +176,16 @@ func (c *conversation) offerQuestionLocked() {
 		}
 	}
 
-	// A client that interrupted this run by reconnecting would wait behind it until the question expired.
+	// A plain socket whose own turn waits cannot answer, so it would be stuck until the question expired. That is put up
+	// with while someone else could answer, unless it is the run's own client, which has interrupted it by reconnecting.
 	canAnswer := func(s *Session) bool { return s.kind == fullSocket || s.isPlain() && s.turn == nil }
-	if c.attached > 0 && !slices.ContainsFunc(c.sessions, canAnswer) {
-		c.stopLocked(t, unanswered, slices.ContainsFunc(c.waiting, func(next *turn) bool { return next.Subject == t.Subject }))
+	for _, next := range c.turnsLocked()[1:] {
+		if next.sender == nil || !next.sender.isPlain() {
+			continue
+		}
+		sameClient := next.Subject == t.Subject
+		if sameClient && !t.hasSocket() || !slices.ContainsFunc(c.sessions, canAnswer) {
+			c.stopLocked(t, unanswered, sameClient)
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator"
@@ -13,45 +14,79 @@ import (
 
 // A run is a turn's time with the agent.
 type run struct {
-	*timing
 	agentID string
+	began   time.Time
 	live    context.Context    // ends when its connection must close
 	hangUp  context.CancelFunc // ends live
 	started chan struct{}      // closed when the agent takes live input
 	asking  sync.WaitGroup     // calls about questions, which its result waits for
+	heardAt atomic.Int64       // its age at the agent's last output, or inTool
 
-	translator tty.Translator // the runner's, until the result
-	excess     int64          // what the translator holds of the buffer
+	// Its goroutine's, until the result.
+	translator tty.Translator
+	excess     int64 // what the translator holds of the buffer
 
 	// Under the conversation's lock.
-	sent     bool // the agent may have it
-	timers   []*time.Timer
-	question *question
-	steers   []*steer
+	sent      bool // the agent may have it
+	timers    []*time.Timer
+	question  *question
+	steers    []*steer
+	unsettled int // of the steers
 }
 
+const inTool = -1
+
+// newRun returns a run, which counts as running until endRun.
 func (h *Hub) newRun(agentID string) *run {
-	r := &run{timing: h.startTiming(), agentID: agentID, started: make(chan struct{})}
+	r := &run{agentID: agentID, began: time.Now(), started: make(chan struct{})}
 	r.live, r.hangUp = context.WithCancel(context.Background())
+	h.config.Metrics.RunningTurns.Inc()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.runs[r] = struct{}{}
 	return r
 }
 
-var batches = sync.Pool{New: func() any { return new(tty.Batch) }}
+func (h *Hub) endRun(r *run) {
+	for _, timer := range r.timers {
+		timer.Stop()
+	}
+	h.config.Metrics.RunningTurns.Dec()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.runs, r)
+}
 
-// run takes the running turn from its request to its result.
-func (c *conversation) run(t *turn, unwritten bool) {
+// after sets a timer that ends with the run.
+func (r *run) after(d time.Duration, f func()) { r.timers = append(r.timers, time.AfterFunc(d, f)) }
+
+func (r *run) age() time.Duration { return time.Since(r.began) }
+
+// silence is how long the run has now waited for the model.
+func (r *run) silence() time.Duration {
+	if heardAt := r.heardAt.Load(); heardAt != inTool {
+		return r.age() - time.Duration(heardAt)
+	}
+	return 0
+}
+
+// runTurn takes the running turn from its request to its result.
+func (c *conversation) runTurn(t *turn, unwritten bool) {
 	h, r := c.hub, t.run
+	defer r.hangUp()
 	if unwritten && !h.config.BeforeTurn(r.live, c.id, t.seq) {
 		c.update(func() { c.unwritten = true })
 	}
-	logStart := sync.OnceFunc(func() { h.logTurn(c.id, t).Msg("turn started") })
+	logStart := sync.OnceFunc(func() { h.logTurn(c.id, t).Msg("turn started") }) // while the agent works, if it gets that far
 	request := operator.Request{Conversation: r.agentID, Model: t.model, Effort: t.effort, NoQuestions: t.source != fromSocket, Input: t.body.Reader()}
-	stream, err := h.config.Agent.OpenTurn(r.live, &request, func() error { return c.sending(t) }, logStart)
+	stream, err := h.config.Agent.OpenTurn(r.live, &request, func() error { return c.clearToSend(t) }, logStart)
 	logStart()
 	t.body.Close()
 	if err == nil {
 		err = c.relay(t, stream)
+		stream.Close(err == nil)
 	}
+	h.config.Buffer.Give(t.Holder, r.excess)
 
 	// Frames about a question or a steer belong before the result.
 	if r.question != nil { // only this goroutine sets it
@@ -63,25 +98,16 @@ func (c *conversation) run(t *turn, unwritten bool) {
 	}
 	c.update(func() {
 		t.progress = r.translator.Progress
-		for _, timer := range r.timers {
-			timer.Stop()
-		}
 		for _, s := range r.steers {
 			c.reportUnreadLocked(t, s)
 		}
-		h.stopTiming(r.timing)
 		c.endLocked(t, conclude(r.translator.Ending, t.stopped, err))
 	})
-	h.audit(c.id, t, t.ending)
-	if stream != nil {
-		stream.Close(err == nil)
-	}
-	r.hangUp()
-	h.config.Buffer.Give(t.Holder, r.excess)
+	h.audit(c.id, t)
 }
 
-// sending is the last moment at which a turn can be held back.
-func (c *conversation) sending(t *turn) error {
+// clearToSend is the last moment at which a turn can be held back.
+func (c *conversation) clearToSend(t *turn) error {
 	c.mu.Lock()
 	t.run.sent = t.stopped == nil
 	c.mu.Unlock()
@@ -94,26 +120,31 @@ func (c *conversation) sending(t *turn) error {
 	return nil
 }
 
+var batches = sync.Pool{New: func() any { return new(tty.Batch) }}
+
 // relay translates the stream into the transcript, until its terminal frame.
 // It leaves the last frames unflushed, so that they share a write with the result.
 func (c *conversation) relay(t *turn, stream *operator.Stream) error {
 	out, translator := batches.Get().(*tty.Batch), &t.run.translator
 	defer func() {
-		if out.Reset(); cap(out.Lines) <= 1<<20 { // one huge line should not stay in memory
+		out.Reset()
+		if cap(out.Lines) <= 1<<20 { // one huge line should not stay in memory
 			batches.Put(out)
 		}
 	}()
 	var noted tty.Progress
 	publish := func() {
 		c.transcript.Append(out.Lines)
-		if out.Reset(); noted == translator.Progress {
+		out.Reset()
+		if noted == translator.Progress {
 			c.transcript.Flush()
 		} else {
 			noted = translator.Progress
 			c.update(func() { c.noteProgressLocked(t, noted) })
 		}
 	}
-	if translator.Accept(out); !stream.Buffered() { // else step 1 can share a write with what is here already
+	translator.Accept(out)
+	if !stream.Buffered() { // else step 1 can share a write with what is here already
 		publish()
 	}
 	for {
@@ -139,7 +170,12 @@ func (h *Hub) translate(t *turn, out *tty.Batch, lines []byte) error {
 	r, m := t.run, h.config.Metrics
 	spoke := r.translator.Spoke
 	err := r.translator.Feed(out, lines)
-	if r.heard(r.translator.AwaitsModel()); r.translator.Spoke != spoke {
+	if r.translator.AwaitsModel() {
+		r.heardAt.Store(int64(r.age()))
+	} else {
+		r.heardAt.Store(inTool)
+	}
+	if r.translator.Spoke != spoke {
 		m.FirstOutput.Observe(r.age().Seconds())
 	}
 	for _, seconds := range out.ToolSeconds {

@@ -2,9 +2,11 @@ package bridge
 
 import (
 	"cmp"
+	"net/http"
 	"slices"
 	"time"
 
+	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/bridge/transcript"
 	"github.com/ttygate/ttygate/bridge/tty"
@@ -68,12 +70,15 @@ type Session struct {
 	turn        *turn  // the one whose result it awaits
 	stepsBefore int    // that the run had taken when a plain socket's turn began as an answer
 	shown       string // the last question that a plain socket was shown
+	evicted     bool   // it is being sent away, and what it has sent meanwhile must not act
 	outcome     Outcome
 }
 
 func (s *Session) isSocket() bool { return s.kind <= watchSocket }
 func (s *Session) isPlain() bool  { return s.kind == plainSocket }
 func (s *Session) mayChat() bool  { return s.kind == plainSocket || s.kind == fullSocket }
+
+func (s *Session) attachedLocked() bool { return slices.Contains(s.conversation.sessions, s) }
 
 // Open returns a session that is ready to Start. The caller must Close it.
 func (h *Hub) Open(a Attachment) (*Session, error) {
@@ -97,23 +102,50 @@ func (s *Session) Start(sink Sink, a Attachment) {
 		if c.running != nil {
 			a.Start.Latest = c.running.seq
 		}
-		s.joinLocked(sink, a.Start, func(head store.Head, first uint64) []byte { return s.helloLocked(a, head, first) })
+		if s.joinLocked(sink, a.Start, func(head store.Head, first uint64) []byte { return s.helloLocked(a, head, first) }) != nil {
+			s.evictLocked(Withdrawn)
+		}
 	})
 }
 
-func (s *Session) joinLocked(sink Sink, start transcript.Start, greet func(store.Head, uint64) []byte) {
+func (s *Session) evictLocked(why Eviction) {
+	s.evicted = true
+	s.reader.Discard()
+	s.sink.Evict(why)
+}
+
+// joinLocked checks the caller's right again, as a request can take minutes to arrive, and only those who have joined are evicted.
+func (s *Session) joinLocked(sink Sink, start transcript.Start, greet func(store.Head, uint64) []byte) error {
 	c := s.conversation
 	s.sink = sink
 	s.reader = c.transcript.NewReader(transcript.Client{
 		Sink: sink, Subject: s.Subject, Operator: s.Operator, Settles: s.mayChat(), Full: s.kind == fullSocket || s.kind == watchSocket,
 	})
+	if s.Live != nil && !s.Live() {
+		return limit.Refuse(http.StatusUnauthorized, "the credential has expired or been withdrawn")
+	}
+	if s.AsOwner {
+		if owner, _ := store.Read(c.hub.config.Store, func(tx *store.Tx) string { return tx.Owner(c.id) }); owner != s.Subject { // logged
+			return limit.Refuse(http.StatusForbidden, "this credential is for another conversation")
+		}
+	}
 	s.reader.Open(start, greet)
-	if c.sessions = append(c.sessions, s); s.mayChat() {
+	c.sessions = append(c.sessions, s)
+	if s.mayChat() {
 		c.attached++
 	}
 	if c.deleted {
 		sink.Evict(Deleted)
 	}
+	return nil
+}
+
+// Busy reports whether the client has a turn that has not ended.
+func (s *Session) Busy() bool {
+	c := s.conversation
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return s.turn != nil || slices.ContainsFunc(c.turnsLocked(), func(t *turn) bool { return t.sender == s })
 }
 
 // Reader is what the client has yet to be sent.
@@ -163,16 +195,18 @@ func (s *Session) Detach() {
 		if i < 0 {
 			return
 		}
-		if c.sessions = slices.Delete(c.sessions, i, i+1); s.mayChat() {
+		c.sessions = slices.Delete(c.sessions, i, i+1)
+		if s.mayChat() {
 			c.attached--
 		}
 		s.reader.End()
 		for _, t := range slices.Concat(c.turnsLocked(), c.commands) {
 			s.leaveLocked(t)
+		}
+		c.stopSomeLocked(cancelled, s, func(t *turn) bool { return t.sender == s && s.cancelOnClose })
+		for _, t := range c.turnsLocked() {
 			if t.sender == s {
-				if t.sender = nil; s.cancelOnClose {
-					c.stopLocked(t, cancelled, true)
-				}
+				t.sender = nil
 			}
 		}
 	})
@@ -215,7 +249,8 @@ func (s *Session) awaitLocked(t *turn) {
 	if s.turn == nil && (s.kind != fullSocket || t.command == "") {
 		s.turn, s.stepsBefore = t, 0
 	}
-	if s.isSocket() && t.source == fromSocket && t.sender == nil && t.Subject == s.Subject {
+	// A client that comes back for its turn takes it over, as its old socket may not have been found dead yet.
+	if s.isSocket() && t.source == fromSocket && t.Subject == s.Subject {
 		t.sender = s
 	}
 }

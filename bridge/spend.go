@@ -8,8 +8,6 @@ import (
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
-const overCapCause = "monthly_cap"
-
 // caps has the subjects' monthly caps, so that a turn with none needs no trip to the store.
 type caps struct {
 	mu  sync.Mutex

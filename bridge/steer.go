@@ -3,8 +3,9 @@ package bridge
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -15,90 +16,72 @@ import (
 )
 
 const (
-	maxUnsettled = 8 // in one turn
+	maxSteers    = 100 // in one turn, as for the agent
+	maxUnsettled = 8
 	// The agent settles live input by the end of the turn. The next one waits this long for word of that.
 	settleSteerWithin = 2 * time.Second
-	// Each is a request of its own that stays open, so only a head start keeps them in order.
+	// Each is a request of its own that may stay open, so only a head start keeps them in order.
 	steerHeadStart = 50 * time.Millisecond
 	// For an agent that never says when it has asked its model.
 	startWithin = 5 * time.Second
 )
 
+var discarded = operator.Settlement{Status: "discarded", Reason: "cancelled"}
+
 // A steer is live input for a running turn.
 type steer struct {
 	id, agentID, text string
-	sent              context.Context // ends when it has had its head start
-	reported          chan struct{}
+	sent              chan struct{} // closed when it has had its head start
+	reported          chan struct{} // closed after its first steered frame
 
 	appliedAt int // the step in which the agent queued it, or 0; under the conversation's lock
 }
 
-func (s *steer) unsettled() bool {
-	select {
-	case <-s.reported:
-		return false
-	default:
-		return true
-	}
-}
-
+// steerLocked offers text to the running turn. Steers reach the agent in order, and are reported in order.
 func (s *Session) steerLocked(f *tty.Frame) error {
 	c := s.conversation
 	t := c.running
-	if t == nil {
+	switch {
+	case t == nil || t.command != "":
 		return errors.New("no turn is running: send an input instead")
+	case t.run.unsettled >= maxUnsettled:
+		return fmt.Errorf("%d steer frames are unsettled already: wait for a steered frame", maxUnsettled)
+	case len(t.run.steers) >= maxSteers:
+		return fmt.Errorf("this turn has been steered %d times, which is all that the agent takes", maxSteers)
 	}
-	// They are reported in order, so the unsettled ones come last.
-	r, n := t.run, len(t.run.steers)
-	if n >= maxUnsettled && r.steers[n-maxUnsettled].unsettled() {
-		return errors.New("8 steer frames are unsettled already: wait for a steered frame")
-	}
-	sent, markSent := context.WithCancel(context.Background())
-	this := &steer{id: f.ID, agentID: uuid.NewString(), text: f.Text, sent: sent, reported: make(chan struct{})}
-	r.steers = slices.DeleteFunc(r.steers, func(old *steer) bool { return !old.unsettled() && old.appliedAt < t.progress.Steps })
-	var previous *steer
-	if len(r.steers) > 0 {
-		previous = r.steers[len(r.steers)-1]
-	}
+	r, earlier := t.run, t.run.steers
+	this := &steer{id: f.ID, agentID: uuid.NewString(), text: f.Text, sent: make(chan struct{}), reported: make(chan struct{})}
 	r.steers = append(r.steers, this)
+	r.unsettled++
 	c.callLocked(func() {
 		defer close(this.reported)
-		if previous != nil {
-			<-previous.sent.Done()
+		for _, other := range earlier {
+			<-other.sent
 		}
-		settled := c.offerSteer(t, this, markSent)
-		if markSent(); previous != nil {
-			<-previous.reported
+		settled := c.offerSteer(t, this)
+		for _, other := range earlier {
+			<-other.reported
 		}
 		s.reportSteer(t, this, settled)
 	})
 	return nil
 }
 
-func (c *conversation) offerSteer(t *turn, s *steer, markSent func()) operator.Settlement {
+// offerSteer returns what became of a steer.
+func (c *conversation) offerSteer(t *turn, s *steer) operator.Settlement {
+	markSent := sync.OnceFunc(func() { close(s.sent) })
+	defer markSent()
 	// Live input that comes before the agent has asked its model is refused, and so is all that follows it.
 	select {
 	case <-t.run.started:
-	case <-t.done:
+	case <-t.run.live.Done():
 	case <-time.After(startWithin - t.run.age()):
 	}
-	ctx, cancel := context.WithCancel(c.hub.calls)
-	defer cancel()
-	defer context.AfterFunc(t.run.live, func() { time.AfterFunc(settleSteerWithin, cancel) })()
-	defer time.AfterFunc(steerHeadStart, markSent).Stop()
-	for pause := time.After(0); ; pause = time.After(2 * steerHeadStart) {
-		select {
-		case <-t.done:
-		case <-pause:
-		}
-		select {
-		case <-t.done:
-			if t.ending.Status == tty.Aborted {
-				return operator.Settlement{Status: "discarded", Reason: "cancelled"}
-			}
-			return operator.Settlement{Status: "requeue", Reason: "closed"}
-		default:
-		}
+	if t.run.live.Err() == nil {
+		defer time.AfterFunc(steerHeadStart, markSent).Stop()
+		ctx, cancel := context.WithCancel(c.hub.calls)
+		defer cancel()
+		defer context.AfterFunc(t.run.live, func() { time.AfterFunc(settleSteerWithin, cancel) })()
 		settled, err := c.hub.config.Agent.Steer(ctx, t.run.agentID, s.agentID, s.text)
 		switch refusal, _ := errors.AsType[*operator.StatusError](err); {
 		case refusal != nil && (refusal.Status < http.StatusInternalServerError || refusal.Status == http.StatusNotImplemented):
@@ -109,51 +92,51 @@ func (c *conversation) offerSteer(t *turn, s *steer, markSent func()) operator.S
 			return settled
 		}
 	}
+	return operator.Settlement{Status: "requeue", Reason: "closed"}
 }
 
+// reportSteer tells viewers what became of a steer, and makes a turn of one that was not taken.
 func (s *Session) reportSteer(t *turn, this *steer, settled operator.Settlement) {
 	c := s.conversation
-	var next *turn
-	var err error
-	if settled.Status == "requeue" {
-		if next, err = c.hub.newTurn(s.Caller, fromSocket, &tty.Frame{Text: this.text, Model: t.model, Effort: t.effort}); err != nil {
-			settled = operator.Settlement{Status: "unavailable", Reason: err.Error()}
-		}
-	}
 	c.update(func() {
-		var nextID string
-		attached := slices.Contains(c.sessions, s)
-		switch {
-		case next == nil:
-		case t.stopped == cancelled || s.cancelOnClose && !attached: // it must not outlive the stop
-			next.body.Close()
-			settled = operator.Settlement{Status: "discarded", Reason: "cancelled"}
-		default:
-			if next.command, next.requeued, next.owed = "", true, !s.cancelOnClose; attached {
-				next.sender = s
-			}
-			if refused := c.submitLocked(next); refused != nil {
-				settled = operator.Settlement{Status: "unavailable", Reason: refused.Reply()}
-			} else {
-				nextID = next.id()
-			}
+		var next string
+		if settled.Status == "requeue" {
+			settled, next = s.requeueLocked(t, this, settled)
 		}
-		c.publishLocked(tty.Steered(this.id, this.text, settled.Status, settled.Reason, nextID), store.Event{})
+		t.run.unsettled--
+		c.publishLocked(tty.Steered(this.id, this.text, settled.Status, settled.Reason, next), store.Event{})
 		if settled.Status == "applied" {
-			if this.appliedAt = max(1, t.progress.Steps); t.ending != nil {
-				c.reportUnreadLocked(t, this)
-			}
+			this.appliedAt = max(1, t.progress.Steps)
+		}
+		if t.ending != nil {
+			c.reportUnreadLocked(t, this)
 		}
 	})
 }
 
-// reportUnreadLocked says so if a turn's stream has ended with no model round after a steer: applied only means queued.
-func (c *conversation) reportUnreadLocked(t *turn, s *steer) {
-	step := s.appliedAt
-	if exact, marked := t.run.translator.SteeredAt[s.agentID]; marked {
-		step = exact
+// requeueLocked submits a steer as the next turn, and returns that turn's id, or else what has become of it.
+func (s *Session) requeueLocked(t *turn, this *steer, settled operator.Settlement) (_ operator.Settlement, id string) {
+	c := s.conversation
+	if t.stopped != nil || s.cancelOnClose && !s.attachedLocked() { // it must not outlive the stop
+		return discarded, ""
 	}
-	if s.appliedAt > 0 && step >= t.progress.Steps {
+	next, err := c.hub.newTurn(s.Caller, fromSocket, &tty.Frame{Text: this.text, Model: t.model, Effort: t.effort})
+	if err != nil {
+		return operator.Settlement{Status: "unavailable", Reason: err.Error()}, ""
+	}
+	next.requeued, next.owed = true, !s.cancelOnClose
+	if s.attachedLocked() {
+		next.sender = s
+	}
+	if refused := c.submitLocked(next); refused != nil {
+		return operator.Settlement{Status: "unavailable", Reason: refused.Reply()}, ""
+	}
+	return settled, next.id()
+}
+
+// reportUnreadLocked is for a turn whose stream has ended. Applied only means queued for the model's next round.
+func (c *conversation) reportUnreadLocked(t *turn, s *steer) {
+	if s.appliedAt > 0 && !t.run.translator.HasRead(s.agentID, s.appliedAt) {
 		c.publishLocked(tty.Steered(s.id, s.text, "unread", "", ""), store.Event{})
 	}
 }

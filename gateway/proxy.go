@@ -68,6 +68,10 @@ func (g *Gateway) proxyRoutes() (routes []api.Route) {
 			case path == "/v1/turns":
 				return g.proxyTurn(c)
 			}
+			if err := g.config.Downloads.Take("", 1); err != nil { // like one, it holds a connection to the agent
+				return err
+			}
+			defer g.config.Downloads.Give("", 1)
 			return g.forward(c.W, c.R, filterResponse)
 		}})
 	}

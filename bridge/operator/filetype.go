@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -56,9 +57,7 @@ func (a *Attachment) identify(start []byte) (text string, err error) {
 	given = strings.ToLower(strings.TrimSpace(given))
 	if !a.IsImage {
 		if text = DecodeText(start); !strings.ContainsFunc(text, isBinary) && !strings.HasPrefix(text, "%PDF-") {
-			if a.MediaType = a.findType(textTypes, given); a.MediaType == "" {
-				a.MediaType = "text/plain"
-			}
+			a.MediaType = cmp.Or(a.findType(textTypes, given), "text/plain")
 			return text, nil
 		}
 	}
@@ -66,7 +65,8 @@ func (a *Attachment) identify(start []byte) (text string, err error) {
 	case a.IsImage && !strings.HasPrefix(a.MediaType, "image/"):
 		return "", fmt.Errorf("%s.mediaType %q is not supported: it must be png, jpeg, gif or webp", a.Label, given)
 	case a.MediaType == "":
-		return "", fmt.Errorf("%s, %q, is not supported: it is not text, and its mediaType %q is not that of an image (png, jpeg, gif or webp), PDF, zip, Word, Excel, audio or video", a.Label, a.Name, given)
+		return "", fmt.Errorf("%s is not supported: it is not text, and its mediaType %q is not that of "+
+			"an image (png, jpeg, gif or webp), PDF, zip, Word, Excel, audio or video", a.Label, given)
 	}
 	return "", nil
 }

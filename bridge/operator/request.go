@@ -52,6 +52,14 @@ type Attachment struct {
 	Data      func(io.Writer) error // writes its bytes, in pieces of which all but the last are a multiple of three
 }
 
+// Named adds the attachment's name, if it has one, to an error about it.
+func (a *Attachment) Named(err error) error {
+	if err == nil || a.Name == "" {
+		return err
+	}
+	return fmt.Errorf("%q: %w", a.Name, err)
+}
+
 // Chars counts text as the agent's limits do: in UTF-16 units.
 func Chars(text string) (units int) {
 	for _, r := range text {
@@ -70,14 +78,15 @@ func EncodeInput(w io.Writer, text string, attachments []Attachment) error {
 			return err
 		}
 		if err := a.Data(data); err != nil {
-			return err
+			return a.Named(err)
 		}
 		content, err := a.identify(data.start)
 		if err != nil {
-			return err
+			return a.Named(err)
 		}
+		a.Size = data.size
 		kind := "document"
-		if a.Size = data.size; strings.HasPrefix(a.MediaType, "image/") {
+		if strings.HasPrefix(a.MediaType, "image/") {
 			kind = "image"
 		}
 		b = appendField(appendField(b[:0], `","kind":`, kind), `,"mimeType":`, a.MediaType)

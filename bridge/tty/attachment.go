@@ -52,14 +52,8 @@ func (r *fieldReader) attachments(at span, list attachmentList) (attachments []o
 		data := operator.Raw(f.Data.in(value))
 		item.require(data.IsString(), label+".data must be a string of base64")
 		item.require(!bytes.HasPrefix(data.Chars(), []byte("data:")), label+".data must be base64 with no data: prefix")
-		a.Data = func(w io.Writer) error {
-			err := list.decode(w, label, data.Chars())
-			if err != nil && a.Name != "" {
-				err = fmt.Errorf("%w (%q)", err, a.Name)
-			}
-			return err
-		}
-		attachments, r.err = append(attachments, a), item.err
+		a.Data = func(w io.Writer) error { return list.decode(w, label, data.Chars()) }
+		attachments, r.err = append(attachments, a), a.Named(item.err)
 	}
 	return attachments
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -60,8 +61,10 @@ func ParseInput(body []byte) (*Frame, error) {
 func ParseText(body []byte, id string) (*Frame, error) {
 	var r fieldReader
 	f := &Frame{Type: "input", ID: id}
+	r.require(utf8.ValidString(id), "id must be UTF-8")
 	r.require(len(id) <= maxIDBytes, fmt.Sprintf("id is over %d bytes", maxIDBytes))
-	if r.require(len(body) <= MaxTextBytes, fmt.Sprintf("text is over %d bytes", MaxTextBytes)); r.err == nil {
+	r.require(len(body) <= MaxTextBytes, fmt.Sprintf("text is over %d bytes", MaxTextBytes))
+	if r.err == nil {
 		f.Text = operator.DecodeText(body)
 	}
 	r.require(strings.TrimSpace(f.Text) != "", "the body is blank: it needs text")

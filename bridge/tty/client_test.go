@@ -45,7 +45,7 @@ func TestBadFramesNameTheirCause(t *testing.T) {
 		{`{"type":"input","images":[1]}`, "images[0] must be an object"},
 		{`{"type":"input","images":[{"mediaType":"image/png"}]}`, "images[0].data must be a string"},
 		{`{"type":"input","images":[` + strings.Repeat(image+",", 4) + image + `]}`, "more than 4 images"},
-		{`{"type":"input","files":[{"mediaType":"application/x-sh","name":"a.out","data":"AAE="}]}`, `"a.out", is not supported`},
+		{`{"type":"input","files":[{"mediaType":"application/x-sh","name":"a.out","data":"AAE="}]}`, `"a.out": files[0] is not supported`},
 		{withImage("image/bmp", "QQ=="), "png, jpeg, gif or webp"},
 		{withImage("application/pdf", "QQ=="), "png, jpeg, gif or webp"},
 		{withImage("image/png", "data:image/png;base64,QQ=="), "no data: prefix"},

@@ -24,6 +24,7 @@ type toolCalls struct {
 type toolCall struct {
 	id, name  string // escaped
 	synthetic bool
+	round     int
 	ask       int // its ordinal among the turn's AskUser calls
 }
 
@@ -51,18 +52,15 @@ func (t *Translator) callStarted(out *Batch, f *operator.Frame) {
 		t.calls.open = t.calls.open[1:]
 	}
 	if len(f.ID)+len(name) <= maxNameBytes {
-		call := toolCall{id: string(f.ID.Chars()), name: string(name), synthetic: synthetic}
+		call := toolCall{id: string(f.ID.Chars()), name: string(name), synthetic: synthetic, round: t.rounds}
 		if !synthetic && isTool(name, "AskUser") {
 			t.calls.asks++
 			call.ask = t.calls.asks
 		}
 		t.calls.open = append(t.calls.open, call)
 		t.Asking = t.calls.asking()
-		if id, isInput := strings.CutPrefix(call.id, "live-input:"); isInput && len(t.SteeredAt) < maxOpenCalls {
-			if t.SteeredAt == nil {
-				t.SteeredAt = map[string]int{}
-			}
-			t.SteeredAt[id] = t.Steps
+		if id, isInput := strings.CutPrefix(call.id, "live-input:"); isInput && len(t.steers) < maxOpenCalls {
+			t.markSteer(id)
 		}
 	}
 
@@ -100,7 +98,8 @@ func (t *Translator) callCompleted(out *Batch, f *operator.Frame) {
 			call = c
 			continue
 		}
-		if open = append(open, c); !c.synthetic {
+		open = append(open, c)
+		if !c.synthetic && c.round == t.rounds { // an earlier round's has lost its completion
 			realCalls++
 		}
 	}

@@ -51,8 +51,6 @@ type Translator struct {
 	Progress
 	Ending *Ending // set by the terminal frame
 	RunID  string
-	// SteeredAt has the step in which the agent took each live input, by its id.
-	SteeredAt map[string]int
 
 	parser operator.Parser
 
@@ -66,7 +64,8 @@ type Translator struct {
 	narrated bool     // text has been handed on
 	withheld [][]byte // earlier rounds' text that may yet be part of the reply
 
-	calls toolCalls
+	calls  toolCalls
+	steers map[string]steerMark // by id
 
 	earlierAttempts Usage
 	hasTotals       bool // of this attempt
@@ -75,8 +74,38 @@ type Translator struct {
 // Accept announces step 1, as the agent has taken the turn.
 func (t *Translator) Accept(out *Batch) { t.Steps, out.Lines = 1, step(out.Lines, 1) }
 
-// AwaitsModel reports whether no tool call is open.
-func (t *Translator) AwaitsModel() bool { return len(t.calls.open) == 0 }
+// AwaitsModel reports whether no tool is running.
+func (t *Translator) AwaitsModel() bool { return t.phase != callingTools }
+
+// A steerMark is where the stream says that the agent has queued a live input.
+type steerMark struct {
+	step  int // the latest that had been announced
+	asked int // the latest for which the model had been asked: one more, if its first word was awaited
+}
+
+// HasRead reports whether a model round began after a live input was queued. Step is used if the stream has not marked it.
+func (t *Translator) HasRead(id string, step int) bool {
+	mark, marked := t.steers[id]
+	switch {
+	case !marked:
+	case t.Ending != nil && t.Ending.Status == OK: // the agent adds a round rather than finish with it unread
+		step = mark.step
+	default:
+		step = mark.asked
+	}
+	return t.Steps > step
+}
+
+func (t *Translator) markSteer(id string) {
+	mark := steerMark{t.Steps, t.Steps}
+	if t.phase == idle {
+		mark.asked = t.rounds + 1
+	}
+	if t.steers == nil {
+		t.steers = map[string]steerMark{}
+	}
+	t.steers[id] = mark
+}
 
 // Feed translates whole lines, up to the terminal frame.
 func (t *Translator) Feed(out *Batch, lines []byte) error {
@@ -88,7 +117,8 @@ func (t *Translator) Feed(out *Batch, lines []byte) error {
 		if err != nil {
 			return err
 		}
-		if t.frame(out, f); t.Ending != nil {
+		t.frame(out, f)
+		if t.Ending != nil {
 			break
 		}
 	}
@@ -196,7 +226,8 @@ func (t *Translator) endMessage() {
 func (t *Translator) openRound(out *Batch) {
 	t.clearText()
 	t.narrated, t.Started = false, true
-	if t.rounds++; t.rounds > 1 { // Accept announced the first
+	t.rounds++
+	if t.rounds > 1 { // Accept announced the first
 		t.Steps, out.Lines = t.rounds, step(out.Lines, t.rounds)
 	}
 }
@@ -214,7 +245,8 @@ func (t *Translator) keep(text []byte) {
 	case size > maxRoundBytes:
 		t.cutText(len(t.text))
 	default:
-		if t.text = append(t.text, text...); size <= usualRoundBytes {
+		t.text = append(t.text, text...)
+		if size <= usualRoundBytes {
 			t.usual = size
 		}
 	}
@@ -300,7 +332,8 @@ func (t *Translator) fail(f *operator.Frame) {
 	// The agent sends no code for these, so only its words tell them apart.
 	switch {
 	case string(f.Cancelled) == "true":
-		e.Status, e.Cause = ErrorAgent, "agent_cancelled" // the gateway knows better if it asked for that
+		// The gateway knows better if it asked for that.
+		e = Ended(ErrorAgent, "agent_cancelled", "The agent stopped the turn by itself, perhaps to shut down.")
 	case bytes.Contains(f.Message, []byte("Unable to write run artifacts")):
 		e.Status, e.Cause = ErrorAgent, "agent_disk"
 	case bytes.Contains(f.Message, []byte("max turns reached")):

@@ -38,7 +38,7 @@ type report struct {
 	CumulativeUSD *float64 `json:"cumulativeUsd"`
 	KnownUSD      *float64 `json:"knownCostUsd"`
 	RoundUSD      *float64 `json:"costUsd"`
-	Tokens        struct {
+	Tokens        *struct {
 		Input         int64 `json:"input"`
 		Output        int64 `json:"output"`
 		CacheRead     int64 `json:"cacheRead"`
@@ -46,12 +46,16 @@ type report struct {
 	} `json:"tokens"`
 }
 
-// count adds a report to a base. One that names no cost leaves the turn's as it is.
+// count sets the turn's usage to a base plus a report. What the report leaves out stays as it is.
 func (t *Translator) count(base Usage, value operator.Raw) {
-	r := decode[report](value)
-	cost := cmp.Or(r.CumulativeUSD, r.KnownUSD, r.RoundUSD, new(t.Usage.CostUSD-base.CostUSD))
-	t.Usage = base.plus(Usage{r.Tokens.Input, r.Tokens.Output, r.Tokens.CacheRead, r.Tokens.CacheCreation, *cost})
-	t.Model = cmp.Or(r.Model, t.Model)
+	r, cost := decode[report](value), t.Usage.CostUSD
+	if usd := cmp.Or(r.CumulativeUSD, r.KnownUSD, r.RoundUSD); usd != nil {
+		cost = base.CostUSD + plausible(*usd)
+	}
+	if n := r.Tokens; n != nil {
+		t.Usage = base.plus(Usage{n.Input, n.Output, n.CacheRead, n.CacheCreation, 0})
+	}
+	t.Usage.CostUSD, t.Model = cost, cmp.Or(r.Model, t.Model)
 }
 
 // Attempts add up. Within one, rounds add up until a usage_update, which has its totals, replaces them.
@@ -67,14 +71,18 @@ func (t *Translator) countTotals(event operator.Raw) {
 // readMetadata takes the few things that may leave the gateway. The rest names paths on the agent's disk.
 func (t *Translator) readMetadata(f *operator.Frame) {
 	t.RunID, t.Model = f.RunID.Text(), cmp.Or(f.Model.Text(), t.Model)
-	if !t.hasTotals && !isAbsent(f.Usage) {
-		t.Usage = t.earlierAttempts.plus(Usage(decode[struct {
-			Input         int64   `json:"input_tokens"`
-			Output        int64   `json:"output_tokens"`
-			CacheRead     int64   `json:"cache_read_tokens"`
-			CacheCreation int64   `json:"cache_creation_tokens"`
-			CostUSD       float64 `json:"cost_usd"`
-		}](f.Usage)))
+	if t.hasTotals {
+		return
+	}
+	totals := Usage(decode[struct {
+		Input         int64   `json:"input_tokens"`
+		Output        int64   `json:"output_tokens"`
+		CacheRead     int64   `json:"cache_read_tokens"`
+		CacheCreation int64   `json:"cache_creation_tokens"`
+		CostUSD       float64 `json:"cost_usd"`
+	}](f.Usage))
+	if totals != (Usage{}) { // each count may be null
+		t.Usage = t.earlierAttempts.plus(totals)
 	}
 }
 
