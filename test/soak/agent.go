@@ -2,15 +2,14 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"hash/crc32"
 	"net/http"
-	"net/url"
-	"path"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 )
 
@@ -18,12 +17,13 @@ const (
 	floodPrefix = "flood "
 	thinking    = 40 * time.Millisecond // time for a client to vanish before its reply begins
 	stalls      = "agent stalls in a request"
+	floods      = "floods"
 )
 
-// floodLine is sent often enough to overflow a socket's queue of 8 MiB, and the kernel's buffers before it.
+// floodLine is sent often enough to fill the buffers between the gateway and a stalled client, and a replay's 8 MiB.
 var floodLine = `{"kind":"event","event":{"type":"tool_call_completed","id":"flood","name":"Read","content":"` + strings.Repeat("x", 250<<10) + `"}}` + "\n"
 
-const floodLines = 80
+const floodLines = 48
 
 var rubbish = []string{
 	"<html>502 Bad Gateway</html>\n",
@@ -40,28 +40,18 @@ func replyTo(input string) string { return "You said \"" + input + "\", and here
 
 // An agent is the demo agent with faults that can be switched on. Only one goroutine kills and revives it.
 type agent struct {
-	url      string
-	ledger   *ledger
+	*soak
+	address  string
 	running  *demo.Agent
 	stalled  atomic.Bool
 	babbling atomic.Bool
-	latest   sync.Map // conversation → the reply of its latest turn
+	begun    chan *input // for a fault that waits to strike a running turn
 }
 
-func startAgent(l *ledger) (*agent, error) {
-	a := &agent{ledger: l}
-	return a, a.revive()
-}
-
-// revive starts the agent, at the address that it had before.
 func (a *agent) revive() error {
-	previous, err := url.Parse(a.url)
-	if err != nil {
-		return err
-	}
-	running, err := demo.Start(demo.Options{Listen: previous.Host, Pace: 3 * time.Millisecond, Script: a.script, Wrap: a.wrap})
+	running, err := demo.Start(demo.Options{Listen: a.address, Pace: 3 * time.Millisecond, Script: a.script, Wrap: a.wrap})
 	if err == nil {
-		a.running, a.url = running, running.URL()
+		a.running = running
 	}
 	return err
 }
@@ -70,12 +60,6 @@ func (a *agent) kill() { a.running.Close() }
 
 func (a *agent) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// The gateway sends this before the conversation's next turn, and may have hung up with the reply unread.
-		if conversation, ok := strings.CutSuffix(r.URL.Path, "/cancel"); ok {
-			if reply, ok := a.latest.Load(path.Base(conversation)); ok {
-				a.ledger.settle(reply.(string))
-			}
-		}
 		a.stall(r.Context())
 		if a.babbling.Load() && !strings.HasSuffix(r.URL.Path, "/turns") {
 			http.Error(w, rubbish[0], http.StatusBadGateway)
@@ -94,21 +78,43 @@ func (a *agent) stall(ctx context.Context) {
 	}
 }
 
+// take notes that a turn has reached the agent.
+func (a *agent) take(t *demo.Turn) error {
+	id, _ := operator.ClientID(t.ConversationID)
+	r := a.rooms[id]
+	if r == nil || r.input(t.Text) == nil {
+		return fmt.Errorf("the agent got %q in %s, where nobody sent it", t.Text, t.ConversationID)
+	}
+	in := r.input(t.Text)
+	if in.ran.Swap(true) && !r.deleted.since(in.sent) {
+		return fmt.Errorf("the agent got %q twice", t.Text)
+	}
+	r.saw(inputFact(in.text), in.sent)
+	select {
+	case a.begun <- in:
+	default:
+	}
+	return nil
+}
+
 func (a *agent) script(t *demo.Turn) bool {
-	reply := replyTo(t.Text)
-	a.latest.Store(t.ConversationID, reply)
+	if strings.HasPrefix(t.Text, noiseText) {
+		<-t.Context().Done()
+		return true
+	}
+	a.check(a.take(t))
 	t.Say("Let me look.")
 	t.Tool("Bash", map[string]string{"command": "date"}, "Sat 2 Jan\n", "working")
 	t.Sleep(thinking)
 	a.stall(t.Context())
 	if strings.HasPrefix(t.Text, floodPrefix) {
+		a.ledger.count(floods)
 		for range floodLines {
 			t.Raw(floodLine)
 		}
 		t.Fail("The flood is over.") // no other turn ends so, which lets a metric show it
 	}
-	babbling := a.babbling.Load()
-	if babbling {
+	if a.babbling.Load() {
 		switch choice := int(crc32.ChecksumIEEE([]byte(t.Text)) % 100); {
 		case choice == 0:
 			t.Raw(strings.Repeat("x", 9<<20)) // over the limit for a line
@@ -119,11 +125,6 @@ func (a *agent) script(t *demo.Turn) bool {
 			t.Raw(rubbish[choice%len(rubbish)])
 		}
 	}
-	// A socket that was still open could acknowledge the result and never read it, so only an orphan is surely owed.
-	lost, orphan := a.ledger.orphans.Load(reply)
-	t.Reply(reply)
-	if orphan && !babbling && t.Context().Err() == nil {
-		a.ledger.owe(reply, lost.(func() bool))
-	}
+	t.Reply(replyTo(t.Text))
 	return true
 }

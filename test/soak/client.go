@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"net/http"
 	"net/http/httptrace"
 	"strings"
 	"sync"
@@ -60,11 +59,12 @@ type client struct {
 	*soak
 	*view
 	index int
-	sent  int // inputs
+	sent  int    // inputs
+	frame string // that of the pending input
 }
 
-func newClient(s *soak, index int, r *room) *client {
-	return &client{soak: s, index: index, view: newView(conversation(index), index%2 == 0, &s.ledger, &s.excuses, r)}
+func newClient(s *soak, index int) *client {
+	return &client{soak: s, index: index, view: newView(s.rooms[conversation(index)], index%4 < 2, &s.ledger)}
 }
 
 func (c *client) run(ctx context.Context) error {
@@ -78,7 +78,7 @@ func (c *client) run(ctx context.Context) error {
 		case <-c.dials:
 		}
 		if err := c.connect(ctx); err != nil && ctx.Err() == nil {
-			return fmt.Errorf("client %d (%s): %w", c.index, c.query(), err)
+			return fmt.Errorf("client %d (%s, through nginx: %t): %w", c.index, c.query(), c.index%2 == 0, err)
 		}
 	}
 }
@@ -90,27 +90,29 @@ type connection struct {
 	frames chan []byte // unbuffered, so no ping is answered before the frames ahead of it are taken
 	err    error       // why frames was closed
 
-	credential, renewal *credential
-	stall               spell
+	attempt
+	renewal    *credential
+	stalled    time.Time // when its last long stall ended
+	endsCancel func()    // set while the gateway may have yet to act on a cancel
 }
 
 // connect uses one socket until it ends. It returns an error only for a broken promise.
 func (c *client) connect(ctx context.Context) (err error) {
-	conn := &connection{frames: make(chan []byte), credential: c.credential.Load()}
-	c.dialed = time.Now()
-	target := c.gateway.Target(c.query())
-	target.Credential, target.Subprotocol = conn.credential.token, c.index%4 < 2
+	conn := &connection{frames: make(chan []byte), attempt: c.attempt(c.room, c.index%2 == 0)}
+	c.dialed = conn.began
+	if conn.credential, err = c.credentialFor(ctx, c.room); conn.credential == nil {
+		return err
+	}
+	target := harness.Target{URL: conn.base + "/tty", Query: c.query(), Credential: conn.credential.token, Subprotocol: c.index%8 < 4, Client: c.gateway.Client}
 	dialing, stop := context.WithTimeout(ctx, harness.Patience)
 	conn.Conn, err = harness.DialRaw(httptrace.WithClientTrace(dialing, &httptrace.ClientTrace{
 		GotConn: func(got httptrace.GotConnInfo) { conn.tcp = got.Conn.(*tls.Conn).NetConn().(*net.TCPConn) },
 	}), target)
 	stop()
-	if refusal, ok := errors.AsType[*harness.Refusal](err); ok && refusal.Status == http.StatusUnauthorized && conn.credential.withdrawn.Load() {
-		return nil
-	} else if err != nil && c.gatewayDown.since(c.dialed) {
-		return nil
+	if refusal, ok := errors.AsType[*harness.Refusal](err); ok {
+		return conn.unexplained(refusal.Response, nil)
 	} else if err != nil {
-		return err
+		return conn.unexplained(harness.Response{}, err)
 	}
 	c.ledger.count("sockets opened")
 
@@ -142,10 +144,11 @@ func (conn *connection) read(ctx context.Context) {
 func (c *client) serve(ctx context.Context, conn *connection) error {
 	overdue := time.NewTimer(patience)
 	defer overdue.Stop()
+	defer conn.cancelIsOver()
 	for {
 		// A nil channel leaves its case out.
 		actions, late, superseded := c.actions, (<-chan time.Time)(nil), conn.credential.superseded
-		if !c.greeted || c.pending != nil {
+		if !c.greeted || c.pending != nil || conn.endsCancel != nil {
 			actions, late = nil, overdue.C
 		}
 		if conn.renewal != nil || c.index%7 == 0 { // these wait to be closed
@@ -158,29 +161,42 @@ func (c *client) serve(ctx context.Context, conn *connection) error {
 			} else if !open {
 				return c.closed(conn)
 			}
-			kind, err := c.see(data)
-			if err != nil {
+			if err := c.take(ctx, conn, data); err != nil {
 				return fmt.Errorf("%w: %.300s", err, data)
 			}
-			if kind == "auth" && conn.renewal != nil {
-				conn.credential, conn.renewal = conn.renewal, nil
-				c.ledger.count("tokens renewed on a socket")
-			}
 		case <-superseded:
-			conn.renewal = c.credential.Load()
-			conn.send(ctx, `{"type":"auth","token":%q}`, conn.renewal.token)
-		case a := <-actions:
-			if a.flood != nil && conn.credential.withdrawn.Load() {
-				return c.soak.order(ctx, 1, a) // this socket's input would only get it closed, so another must ask
+			var err error
+			if conn.renewal, err = c.credentialFor(ctx, c.room); conn.renewal == nil {
+				return err
 			}
+			conn.send(ctx, fmt.Sprintf(`{"type":"auth","token":%q}`, conn.renewal.token))
+		case a := <-actions:
 			if gone := c.do(ctx, conn, a); gone {
 				return nil
 			}
 			overdue.Reset(patience)
 		case <-late:
-			return fmt.Errorf("no hello, or no result for %+v, in %s on a live socket", c.pending, patience)
+			return fmt.Errorf("no hello, pong or result in %s on a live socket; its last input was %.100s", patience, c.frame)
 		}
 	}
+}
+
+func (c *client) take(ctx context.Context, conn *connection, data []byte) error {
+	kind, err := c.see(data)
+	switch {
+	case err != nil:
+		return err
+	case kind == "pong":
+		conn.cancelIsOver()
+	case kind == "auth" && conn.renewal != nil:
+		conn.credential, conn.renewal = conn.renewal, nil
+		c.ledger.count("credentials renewed on a socket")
+	}
+	if c.mustResend() {
+		conn.send(ctx, c.frame)
+		c.ledger.count("inputs sent again")
+	}
+	return nil
 }
 
 func (c *client) do(ctx context.Context, conn *connection, a action) (gone bool) {
@@ -189,7 +205,7 @@ func (c *client) do(ctx context.Context, conn *connection, a action) (gone bool)
 	text, extra := fmt.Sprintf("input %d of client %d", c.sent, c.index), ""
 	if a.flood != nil {
 		text = floodPrefix + text
-		c.room.flood.begin()
+		c.room.flooded.begin()
 	}
 	if c.full {
 		extra = fmt.Sprintf(`,"id":%q`, text)
@@ -198,48 +214,52 @@ func (c *client) do(ctx context.Context, conn *connection, a action) (gone bool)
 		extra += `,"images":[{"mediaType":"image/png","data":"` + largeImage + `"}]`
 	}
 	c.expect(text, a.then == cancel)
-	conn.send(ctx, `{"type":"input","text":%q%s}`, text, extra)
+	c.frame = fmt.Sprintf(`{"type":"input","text":%q%s}`, text, extra)
+	conn.send(ctx, c.frame)
 	if a.flood != nil {
 		<-a.flood
-		c.room.flood.end()
 	}
 	c.pause(ctx, a.delay)
 	switch a.then {
 	case cancel:
+		conn.endsCancel = c.room.cancelled.begin()
 		conn.send(ctx, `{"type":"cancel"}`)
+		conn.send(ctx, `{"type":"ping"}`)
 	case stall:
 		if time.Since(c.pending.sent) > longStall {
-			conn.stall.end()
+			conn.stalled = time.Now()
 		}
 	case reset:
 		_ = conn.tcp.SetLinger(0) // it fails only on a socket that has ended already
 		_ = conn.tcp.Close()
-		c.cutOff.end()
 	}
 	return a.then == vanish || a.then == reset
 }
 
-// send leaves a failure to the reader, which also learns the close code.
-func (conn *connection) send(ctx context.Context, format string, args ...any) {
-	_ = conn.Write(ctx, websocket.MessageText, fmt.Appendf(nil, format, args...))
+func (conn *connection) cancelIsOver() {
+	if conn.endsCancel != nil {
+		conn.endsCancel()
+		conn.endsCancel = nil
+	}
 }
 
-// closed checks that the gateway had a reason to close the socket.
+// send leaves a failure to the reader, which also learns the close code.
+func (conn *connection) send(ctx context.Context, frame string) {
+	_ = conn.Write(ctx, websocket.MessageText, []byte(frame))
+}
+
+// closed checks that there was a reason for the socket to close.
 func (c *client) closed(conn *connection) error {
 	code := (&harness.Closed{Cause: conn.err}).Code()
 	c.ledger.count(fmt.Sprint("sockets closed with ", code))
-	if code != 4401 {
-		c.cutOff.end()
-	}
-	stalled := conn.stall.since(c.caughtUp)
-	flooded := c.room.flood.since(c.caughtUp) && c.room.flood.since(c.dialed)
-	withdrawn := conn.credential.withdrawn.Load()
+	stalled := time.Since(conn.stalled) < longStall
+	withdrawn, deleted := conn.credential.withdrawn(), c.room.deleted.since(c.dialed)
 	// Any close can show as 1006, if a write of ours meets the closed connection and resets it.
 	if map[int]bool{
-		1001: stalled,
+		1001: stalled || c.stopped.since(c.dialed),
 		4401: withdrawn,
-		4408: flooded,
-		1006: stalled || withdrawn || flooded || c.gatewayDown.since(c.dialed),
+		4410: deleted,
+		1006: stalled || withdrawn || deleted || conn.down(),
 	}[code] {
 		return nil
 	}

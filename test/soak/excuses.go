@@ -1,33 +1,45 @@
 package main
 
 import (
-	"math"
-	"sync/atomic"
+	"slices"
+	"sync"
 	"time"
 )
 
-// A spell is a fault that comes and goes. It lets a check ask whether the fault excuses what it saw.
-type spell struct{ until atomic.Int64 } // from origin
+// A spell is a fault that comes and goes. It lets a check ask whether the fault explains what it saw.
+type spell struct {
+	mu    sync.Mutex
+	times []*period
+}
 
-var origin = time.Now().Add(-time.Hour) // so that a spell that never held is long past
+type period struct{ from, to time.Time } // to is zero while it lasts
 
-func (s *spell) begin() { s.until.Store(math.MaxInt64) }
+// begin returns the function that ends it.
+func (s *spell) begin() (end func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := &period{from: time.Now()}
+	s.times = append(s.times, p)
+	return sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		p.to = time.Now()
+	})
+}
 
-// end notes that the spell held until now. For one that takes no time it needs no begin.
-func (s *spell) end() { s.until.Store(int64(time.Since(origin))) }
+// during reports whether the spell held at any time between two.
+func (s *spell) during(from, to time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.times, func(p *period) bool { return !p.from.After(to) && (p.to.IsZero() || !p.to.Before(from)) })
+}
 
-// since reports whether the spell held at any time from t on.
-func (s *spell) since(t time.Time) bool { return time.Duration(s.until.Load()) >= t.Sub(origin) }
+func (s *spell) since(t time.Time) bool { return s.during(t, time.Now()) }
 
 // excuses are the spells that bear on every conversation.
 type excuses struct {
-	gatewayDown  spell
-	agentTrouble spell
-	pressure     spell // the gateway may be evicting logs
-}
-
-// A room has the spells of one conversation.
-type room struct {
-	flood spell
-	gap   spell // a client was told of one
+	killed, stopped spell // the gateway, until it is ready again
+	proxyKilled     spell
+	agentTrouble    spell
+	withdrawing     spell // a token, and so its tickets
 }

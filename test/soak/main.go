@@ -1,11 +1,12 @@
-// Soak keeps the ttygate binary under a light, steady load while the agent, the
-// clients, its files and its own process fail. It stops at the first broken
+// Soak keeps the ttygate binary under a light, steady load, half of it through nginx, while the agent,
+// the clients, nginx, its files and its own process fail. It stops at the first broken
 // promise, says which, and exits 1. It checks that:
 //
-//   - each input on a live socket gets one result, which is the right reply unless a fault explains it
-//   - seq rises by one, across resumes too, but for a gap after a kill, a flood or eviction
-//   - a reply that outlives its socket arrives, and no held reply repeats a result without cause
-//   - no socket closes without cause, and every accepted message arrives
+//   - each input gets one result, which is the right reply unless a fault explains it, and reaches the agent once
+//   - seq rises by one, across resumes and restarts too; a new epoch needs a deletion, or a kill in mid-turn
+//   - every accepted message arrives, and every reply that outlives its socket, whatever is killed
+//   - all that a client or the agent has seen is in the history, and nothing that was deleted
+//   - no socket closes and no request fails without cause, and a noisy ticket is no cause
 //   - goroutines, files and memory return to where they began
 //
 // The seed fixes the order of faults and actions, but not their timing.

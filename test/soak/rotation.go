@@ -2,14 +2,12 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/ttygate/ttygate/test/bench/selfsigned"
@@ -21,17 +19,6 @@ const (
 	pairFile  = "pair.pem" // the certificate and its key
 	spareFile = "spare.pem"
 )
-
-// A credential is one line of the token file.
-type credential struct {
-	token      string
-	superseded chan struct{} // closed once a newer one works
-	withdrawn  atomic.Bool
-}
-
-func newCredential() *credential {
-	return &credential{token: rand.Text(), superseded: make(chan struct{})}
-}
 
 func (s *soak) writeTokens(credentials ...*credential) error {
 	var text []byte
@@ -46,7 +33,7 @@ func (s *soak) writeTokens(credentials ...*credential) error {
 
 // rotateToken adds a token, gives the clients time to renew, and withdraws the old one.
 func (s *soak) rotateToken(ctx context.Context, hold time.Duration) error {
-	old, fresh := s.credential.Load(), newCredential()
+	old, fresh := s.credential.Load(), newToken()
 	if err := s.writeTokens(old, fresh); err != nil {
 		return err
 	}
@@ -56,8 +43,11 @@ func (s *soak) rotateToken(ctx context.Context, hold time.Duration) error {
 	s.credential.Store(fresh)
 	close(old.superseded)
 	s.pause(ctx, hold)
-	old.withdrawn.Store(true)
-	if err := s.until(ctx, `ttygate_socket_closes_total{reason="expired"}`, func() error { return s.writeTokens(fresh) }); err != nil {
+	defer s.withdrawing.begin()()
+	if _, err := s.closes(ctx, old, newRoom("witness", "witness", &s.excuses), 4401, func() error {
+		old.removed.Store(true)
+		return s.writeTokens(fresh)
+	}); err != nil {
 		return err
 	}
 	return s.awaitStatus(ctx, old, http.StatusUnauthorized)
@@ -73,14 +63,16 @@ func (s *soak) awaitStatus(ctx context.Context, c *credential, want int) error {
 	})
 }
 
-// writeCertificates makes the two certificates that take turns, so that clients can trust both from the start.
-func (s *soak) writeCertificates() ([]*x509.Certificate, error) {
-	first, err := selfsigned.Write(s.path(pairFile))
-	if err != nil {
-		return nil, err
+// writeCertificates makes the two certificates that take turns, so that clients can trust both from the start, and nginx's.
+func (s *soak) writeCertificates() (certificates []*x509.Certificate, err error) {
+	for _, file := range []string{pairFile, spareFile, "nginx.pem"} {
+		certificate, err := selfsigned.Write(s.path(file))
+		if err != nil {
+			return nil, err
+		}
+		certificates = append(certificates, certificate)
 	}
-	second, err := selfsigned.Write(s.path(spareFile))
-	return []*x509.Certificate{first, second}, err
+	return certificates, nil
 }
 
 func (s *soak) rotateCertificate(ctx context.Context, _ time.Duration) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -15,53 +16,77 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/ttygate/ttygate/test/harness"
 )
 
 const (
 	minSockets = 32   // with fewer, a fault may find no client to strike
-	maxSockets = 9000 // below the gateway's limit, with room for the latecomers
+	maxSockets = 9000 // with the latecomers and the noise, below 20,000 open files
 
 	// These rates keep the gateway and the soak together well under one core.
 	actionInterval  = time.Second / 60
 	dialInterval    = time.Second / 150
-	messageInterval = time.Second / 20
+	requestInterval = time.Second / 30 // messages and turns over HTTP
 
 	// patience bounds each wait: longer than any fault, and than the gateway's retries after one.
 	patience = 90 * time.Second
 )
 
-// A soak is one run. Its fields are set once, and safe for concurrent use.
+// A soak is one run. Its fields are set once, and safe for concurrent use, unless they say otherwise.
 type soak struct {
 	options
 	excuses
-	out     io.Writer
-	dir     string
-	fail    context.CancelCauseFunc
-	gateway *harness.Process
-	agent   *agent
+	out       io.Writer
+	dir       string
+	fail      context.CancelCauseFunc
+	gateway   *harness.Process
+	agent     *agent
+	nginxAddr string
+	rooms     map[string]*room
 
-	credential atomic.Pointer[credential] // the newest
+	credential atomic.Pointer[credential] // the newest token
 	actions    chan action                // taken by whichever client has been idle longest
 	dials      <-chan time.Time
 	calm       chan struct{} // closed when the faults are over
 	ledger     ledger
+
+	// These belong to the goroutine that inflicts the faults.
+	killNginx      func()
+	revokedTickets []*credential
 }
 
 func run(ctx context.Context, o options, out io.Writer) (err error) {
 	if o.sockets < minSockets || o.sockets > maxSockets || o.duration <= 0 {
 		return fmt.Errorf("-sockets must be from %d to %d, and -duration above 0", minSockets, maxSockets)
 	}
-	s := &soak{options: o, out: out, actions: make(chan action), dials: time.Tick(dialInterval), calm: make(chan struct{})}
+	s := &soak{
+		options: o, out: out, actions: make(chan action), dials: time.Tick(dialInterval), calm: make(chan struct{}),
+		rooms: map[string]*room{}, killNginx: func() {},
+	}
+	for i := range s.population() {
+		subject := ""
+		if id := conversation(i); crc32.ChecksumIEEE([]byte(id))%3 > 0 {
+			subject = "user of " + id
+		}
+		s.rooms[conversation(i)] = newRoom(conversation(i), subject, &s.excuses)
+	}
 	ctx, s.fail = context.WithCancelCause(ctx)
 	defer s.fail(nil)
 	if s.dir, err = os.MkdirTemp("", "ttygate-soak-"); err != nil {
 		return err
 	}
 	defer os.RemoveAll(s.dir)
-	if s.agent, err = startAgent(&s.ledger); err != nil {
+
+	s.agent = &agent{soak: s, begun: make(chan *input)}
+	var listen, adminListen string
+	for _, address := range []*string{&listen, &adminListen, &s.nginxAddr, &s.agent.address} {
+		var release func()
+		if *address, release, err = holdPort(); err != nil {
+			return err
+		}
+		defer release()
+	}
+	if err := s.agent.revive(); err != nil {
 		return err
 	}
 	defer s.agent.kill()
@@ -70,12 +95,14 @@ func run(ctx context.Context, o options, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	s.credential.Store(newCredential())
+	s.credential.Store(newToken())
 	if err := s.writeTokens(s.credential.Load()); err != nil {
 		return err
 	}
-	s.gateway, err = harness.Launch(ctx, harness.Config{Binary: o.binary, AgentURL: s.agent.url, Env: map[string]string{
+	s.gateway, err = harness.Launch(ctx, harness.Config{Binary: o.binary, AgentURL: s.agent.running.URL(), Env: map[string]string{
+		"TTY_LISTEN": listen, "TTY_ADMIN_LISTEN": adminListen,
 		"TTY_TOKEN": "", "TTY_TOKEN_FILE": s.path(tokenFile), "TTY_TLS_CERT": s.path(pairFile), "TTY_TLS_KEY": s.path(pairFile),
+		"TTY_MAX_SOCKETS": fmt.Sprint(4 * s.socketShare()), "TTY_MAX_TURNS": fmt.Sprint(4 * s.turnShare()),
 	}})
 	if err != nil {
 		return err
@@ -105,28 +132,33 @@ func (s *soak) endure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer func() { s.killNginx() }()
+	if err := s.startNginx(ctx); err != nil {
+		return err
+	}
 	present, dismiss := context.WithCancel(ctx)
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	defer dismiss()
-	rooms := map[string]*room{}
 	for i := range s.population() {
-		rooms[conversation(i)] = cmp.Or(rooms[conversation(i)], new(room))
-		c := newClient(s, i, rooms[conversation(i)])
+		c := newClient(s, i)
 		clients.Go(func() { s.check(c.run(present)) })
 	}
 
 	var load sync.WaitGroup
 	load.Go(func() { s.act(ctx) })
-	load.Go(func() { s.postMessages(ctx) })
+	load.Go(func() { s.makeRequests(ctx) })
 	s.check(s.inflict(ctx))
 	close(s.calm)
 	load.Wait()
 
 	err = s.await(ctx, "every result and message", func() error {
-		return errors.Join(s.ledger.outstanding(), s.zero(ctx, "ttygate_running_turns", "ttygate_held_messages", "ttygate_verbatim_backlog"))
+		if n := s.ledger.awaited.Load(); n > 0 {
+			return fmt.Errorf("%d inputs have no result", n)
+		}
+		return s.zero(ctx, "ttygate_running_turns", "ttygate_held_messages", "ttygate_verbatim_backlog")
 	})
-	if err != nil {
+	if err = errors.Join(err, s.auditAll(ctx)); err != nil {
 		return err
 	}
 	dismiss()
@@ -151,39 +183,6 @@ func (s *soak) act(ctx context.Context) {
 		default: // every client is busy or away
 		}
 	}
-}
-
-// postMessages posts to random conversations until the calm.
-func (s *soak) postMessages(ctx context.Context) {
-	random := rand.New(rand.NewPCG(s.seed, 2))
-	var posts errgroup.Group
-	posts.SetLimit(s.sockets / 8)                                             // a slow machine gets less load, not a backlog
-	interval := max(messageInterval, s.duration/time.Duration(200*s.sockets)) // so that no mailbox fills
-	for n := 0; s.pause(ctx, interval); n++ {
-		to := conversation(random.IntN(s.population()))
-		posts.Go(func() error {
-			s.check(s.post(ctx, to, fmt.Sprint(messagePrefix, n)))
-			return nil
-		})
-	}
-	_ = posts.Wait()
-}
-
-func (s *soak) post(ctx context.Context, conversation, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
-	defer cancel()
-	sent, credential := time.Now(), s.credential.Load()
-	response, err := harness.Do(ctx, s.gateway.Client, http.MethodPost, s.gateway.URL(harness.ConversationPath(conversation, "messages")),
-		credential.token, harness.Object{"id": id, "text": messageText(conversation, id)})
-	switch {
-	case err == nil && response.Status == http.StatusOK:
-		s.ledger.accept(id, response.Text("outcome"))
-	case err != nil && s.gatewayDown.since(sent), response.Status == http.StatusUnauthorized && credential.withdrawn.Load():
-		s.ledger.count("messages not accepted")
-	default:
-		return fmt.Errorf("post %s to %s: %w", id, conversation, cmp.Or(err, errors.New(response.String())))
-	}
-	return nil
 }
 
 // check ends the run at its first error.

@@ -5,27 +5,26 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-const (
-	mib        = 1 << 20
-	maxBuffers = 64 // MiB: the default of TTY_MAX_BUFFER
-)
+const mib = 1 << 20
 
 // A usage is what the gateway holds, by its own metrics. Sizes are in MiB.
 type usage struct {
 	sockets, goroutines, files float64
 	heap                       float64 // objects, live or not yet collected
 	memory                     float64 // all that the runtime has not given back to the system
-	buffers                    float64 // conversation logs, which keep finished turns for an hour
+	resident                   float64 // as the kernel counts it, without files: that has SQLite's too
 }
 
 func (u usage) String() string {
-	return fmt.Sprintf("%4g sockets %5g goroutines %4g files; MiB: %5.1f memory %5.1f heap %4.1f buffers",
-		u.sockets, u.goroutines, u.files, u.memory, u.heap, u.buffers)
+	return fmt.Sprintf("%4g sockets %5g goroutines %4g files; MiB: %5.1f resident %5.1f memory %5.1f heap",
+		u.sockets, u.goroutines, u.files, u.resident, u.memory, u.heap)
 }
 
 func (s *soak) usage(ctx context.Context) (usage, error) {
@@ -40,14 +39,25 @@ func (s *soak) usage(ctx context.Context) (usage, error) {
 	}
 	u := usage{
 		sockets: read("ttygate_sockets"), goroutines: read("go_goroutines"), files: read("process_open_fds"),
-		heap:    read("go_memstats_heap_alloc_bytes") / mib,
-		memory:  (read("go_memstats_sys_bytes") - read("go_memstats_heap_released_bytes")) / mib,
-		buffers: read("ttygate_buffer_bytes") / mib,
+		heap:   read("go_memstats_heap_alloc_bytes") / mib,
+		memory: (read("go_memstats_sys_bytes") - read("go_memstats_heap_released_bytes")) / mib,
+	}
+	if err == nil && !harness.Race() { // the detector's own memory would hide all else
+		u.resident, err = anonymousMemory(s.gateway.Pid())
 	}
 	return u, err
 }
 
-// zero checks that gauges are 0.
+func anonymousMemory(pid int) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	var kib float64
+	if _, field, _ := strings.Cut(string(status), "RssAnon:"); err == nil {
+		_, err = fmt.Sscan(field, &kib)
+	}
+	return kib / 1024, err
+}
+
+// zero checks that series are 0.
 func (s *soak) zero(ctx context.Context, gauges ...string) error {
 	for _, gauge := range gauges {
 		if value, err := s.gateway.Metric(ctx, gauge); err != nil {
@@ -59,7 +69,7 @@ func (s *soak) zero(ctx context.Context, gauges ...string) error {
 	return nil
 }
 
-// recovered waits for the gateway to hold no more than a new one did, apart from its logs.
+// recovered waits for the gateway to hold no more than a new one did.
 func (s *soak) recovered(ctx context.Context, before usage) error {
 	var now usage
 	err := s.await(ctx, "the gateway to let go of what it held", func() (err error) {
@@ -67,22 +77,21 @@ func (s *soak) recovered(ctx context.Context, before usage) error {
 		if now, err = s.usage(ctx); err != nil {
 			return err
 		}
-		if err := now.within(before.allowance(now.buffers, s.sockets)); err != nil {
+		if err := now.within(before.allowance(s.sockets)); err != nil {
 			return err
 		}
-		return s.zero(ctx, "ttygate_spool_bytes")
+		return s.zero(ctx, "ttygate_spool_bytes", "ttygate_buffer_bytes", "ttygate_store_errors_total", "ttygate_frames_lost_total")
 	})
-	fmt.Fprintf(s.out, "\nat the start: %s\nat the end:   %s\nallowed:      %s\n", before, now, before.allowance(now.buffers, s.sockets))
+	fmt.Fprintf(s.out, "\nat the start: %s\nat the end:   %s\nallowed:      %s\n", before, now, before.allowance(s.sockets))
 	return err
 }
 
-// allowance is the most that a gateway which began with u may hold at rest, with that many MiB of logs, once that many sockets have gone.
-func (u usage) allowance(buffers float64, sockets int) usage {
+// allowance is the most that a gateway which began with u may hold at rest, once that many sockets have gone.
+func (u usage) allowance(sockets int) usage {
+	kept := 16 + float64(sockets)*(2<<10)/mib // part-empty spans and the runtime's tables cannot be returned
 	return usage{
 		goroutines: u.goroutines + 3, files: u.files + 1, // room for a probe of the agent in flight
-		heap:    u.heap + 1.25*buffers + 8,                                  // it leaves garbage of up to a quarter of the live heap uncollected
-		memory:  u.memory + 2.5*buffers + 16 + float64(sockets)*(2<<10)/mib, // Go does not compact, so the logs' small chunks keep part-empty spans
-		buffers: maxBuffers,
+		heap: u.heap + 8, memory: u.memory + kept, resident: u.resident + kept,
 	}
 }
 
@@ -94,9 +103,9 @@ func (u usage) within(limit usage) (err error) {
 		{"sockets", u.sockets, limit.sockets},
 		{"goroutines", u.goroutines, limit.goroutines},
 		{"files", u.files, limit.files},
-		{"MiB of buffers", u.buffers, limit.buffers},
 		{"MiB of heap", u.heap, limit.heap},
 		{"MiB of memory", u.memory, limit.memory},
+		{"MiB resident", u.resident, limit.resident},
 	} {
 		if c.got > c.limit {
 			err = errors.Join(err, fmt.Errorf("%.4g %s, where %.4g is the most to expect", c.got, c.what, c.limit))
