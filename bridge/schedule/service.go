@@ -7,6 +7,7 @@ package schedule
 
 import (
 	"context"
+	"net"
 	"sync"
 	"time"
 
@@ -41,6 +42,8 @@ type Config struct {
 	CronRoutes   map[string]string // the agent's job ids to conversations
 	Zone         *time.Location    // for schedules that name none
 
+	// Dial, if set, replaces the network for webhooks.
+	Dial    func(ctx context.Context, network, address string) (net.Conn, error)
 	Log     zerolog.Logger
 	Metrics *metrics.Metrics
 }
@@ -66,7 +69,7 @@ type Service struct {
 func New(config Config) (*Service, error) {
 	s := &Service{
 		config: config, hub: config.Hub, store: config.Store,
-		fallback:    newWebhook("TTY_FALLBACK_URL", config.FallbackURL, config.Metrics.FallbackPosts, config.Log),
+		fallback:    newWebhook("TTY_FALLBACK_URL", config.FallbackURL, config.Metrics.FallbackPosts, &config),
 		rescheduled: make(chan struct{}, 1), stopped: make(chan struct{}),
 		posting: map[postKey]*posting{}, catchUps: map[string]*catchUp{},
 	}

@@ -35,10 +35,10 @@ type webhook struct {
 	log          zerolog.Logger
 }
 
-func newWebhook(setting, url string, posts metrics.Counters, log zerolog.Logger) *webhook {
+func newWebhook(setting, url string, posts metrics.Counters, config *Config) *webhook {
 	return &webhook{setting, url, &http.Client{
 		Timeout:   postTimeout,
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: postsAtOnce},
+		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: config.Dial, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: postsAtOnce},
 		CheckRedirect: func(next *http.Request, before []*http.Request) error {
 			last := before[len(before)-1].URL
 			leavesTLS := last.Scheme == "https" && next.URL.Scheme != "https"
@@ -47,7 +47,7 @@ func newWebhook(setting, url string, posts metrics.Counters, log zerolog.Logger)
 			}
 			return nil
 		},
-	}, make(chan struct{}, postsAtOnce), posts, log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute})}
+	}, make(chan struct{}, postsAtOnce), posts, config.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute})}
 }
 
 // post returns the answer's status, or 0 if there was none. It calls build only once it has a place, so that few bodies are in memory.
@@ -101,7 +101,7 @@ func CheckEventsSecret(secret string) error {
 
 // eventLoop posts the stored events until each is taken, or a day old. With no URL, old ones only expire.
 func (s *Service) eventLoop(ctx context.Context) {
-	receiver := newWebhook("TTY_EVENTS_URL", s.config.EventsURL, s.config.Metrics.EventPosts, s.config.Log)
+	receiver := newWebhook("TTY_EVENTS_URL", s.config.EventsURL, s.config.Metrics.EventPosts, &s.config)
 	defer receiver.client.CloseIdleConnections()
 	for pause := firstRetry; ctx.Err() == nil; {
 		events, _ := store.Read(s.store, func(tx *store.Tx) []store.Event { return tx.DueEvents(postsAtOnce) }) // logged

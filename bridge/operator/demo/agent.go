@@ -23,6 +23,8 @@ const (
 type Options struct {
 	// Listen is the address to serve on. Default: 127.0.0.1:0.
 	Listen string
+	// Listener, if set, is served in its place, and closed with the agent. One in memory lets a test run on a fake clock.
+	Listener net.Listener
 	// Key, if set, is the bearer token that every route requires.
 	Key string
 	// Pace is the delay between tokens.
@@ -62,20 +64,21 @@ type Agent struct {
 }
 
 // Start serves a new agent until Close.
-func Start(options Options) (*Agent, error) {
+func Start(options Options) (_ *Agent, err error) {
 	for _, name := range options.Without {
 		if capabilities()[name] == nil && name != "cancel" && name != "roundCost" {
 			return nil, fmt.Errorf("start demo agent: no capability is named %q", name)
 		}
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(options.Listen, "127.0.0.1:0"))
-	if err != nil {
-		stop()
-		return nil, fmt.Errorf("start demo agent: %w", err)
+	listener := options.Listener
+	if listener == nil {
+		if listener, err = net.Listen("tcp", cmp.Or(options.Listen, "127.0.0.1:0")); err != nil {
+			return nil, fmt.Errorf("start demo agent: %w", err)
+		}
 	}
 	options.AskTimeout = cmp.Or(options.AskTimeout, 10*time.Minute)
 
+	ctx, stop := context.WithCancel(context.Background())
 	a := &Agent{options: options, addr: listener.Addr(), stop: stop}
 	handler := a.routes()
 	if options.Wrap != nil {
