@@ -4,91 +4,127 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/bridge/tty"
 )
 
-// This file is what package schedule needs of the conversations.
-
 // MessageFrame encodes a stored message.
 func MessageFrame(e *store.Entry) []byte { return tty.Message(e.ID, e.Text, e.At) }
 
-// Post adds a message to its conversation, in one transaction with what prepare does.
-func (h *Hub) Post(e *store.Entry, prepare func(*store.Tx) error) (err error) {
-	if openErr := h.with(e.Conversation, func(c *conversation) {
-		if err = errBeingDeleted; !c.deleted {
-			err = c.transcript.Post(MessageFrame(e), e, prepare)
-			c.unwritten = c.unwritten || e.History != ""
-		}
-	}); openErr != nil {
-		return openErr
+// MaxTurns is how many turns may run at once.
+func (h *Hub) MaxTurns() int { return h.config.MaxTurns }
+
+// A Mailbox is a conversation as its messages and schedules use it. Once that conversation is deleted the mailbox
+// changes nothing, so that work under way cannot reach a new one with the same id. It is safe for concurrent use.
+type Mailbox struct{ c *conversation }
+
+// Mailbox returns a conversation's, which the caller closes. It does not wait for a deletion
+// to end, as the caller may be one of the turns that are being stopped.
+func (h *Hub) Mailbox(id string) (Mailbox, error) {
+	h.mu.Lock()
+	c := h.conversations[id]
+	h.mu.Unlock()
+	if c != nil && (Mailbox{c}).Deleted() {
+		return Mailbox{}, errBeingDeleted
 	}
+	c, err := h.open(id)
+	return Mailbox{c}, err
+}
+
+// Close lets the conversation leave memory.
+func (m Mailbox) Close() { m.c.hub.release(m.c) }
+
+// Deleted reports whether the conversation's deletion has begun.
+func (m Mailbox) Deleted() bool {
+	m.c.mu.Lock()
+	defer m.c.mu.Unlock()
+	return m.c.deleted
+}
+
+func (m Mailbox) unlessDeleted(changeLocked func() error) (err error) {
+	m.c.update(func() {
+		if err = errBeingDeleted; !m.c.deleted {
+			err = changeLocked()
+		}
+	})
 	return err
 }
 
-// Sockets counts those in a conversation that can take a message, and says whether there are any, watchers included.
-func (h *Hub) Sockets(id string) (listening int, watched bool) {
-	_ = h.with(id, func(c *conversation) {
-		listening, watched = c.attached, slices.ContainsFunc(c.sessions, (*Session).isSocket)
-	}) // logged
-	return listening, watched
+// Post adds a message, in one transaction with what prepare does.
+func (m Mailbox) Post(e *store.Entry, prepare func(*store.Tx) error) error {
+	return m.unlessDeleted(func() error {
+		err := m.c.transcript.Post(MessageFrame(e), e, prepare)
+		m.c.unwritten = m.c.unwritten || err == nil && e.History != ""
+		return err
+	})
 }
 
-// Track returns a channel that is closed when a message is no longer owed, and one that is closed when the conversation
-// has no socket to take it. They work until done is called.
-func (h *Hub) Track(id string, seq uint64) (settled, deserted <-chan struct{}, done func(), err error) {
-	c, err := h.open(id)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	c.update(func() {
-		if c.deserted == nil {
-			c.deserted = make(chan struct{})
+// Update commits a change, which is told the subject of the running turn, or "". That turn cannot end meanwhile.
+func (m Mailbox) Update(change func(tx *store.Tx, subject string) error) error {
+	return m.unlessDeleted(func() error {
+		var subject string
+		if m.c.running != nil {
+			subject = m.c.running.Subject
 		}
-		deserted = c.deserted
+		return m.c.hub.config.Store.Update(func(tx *store.Tx) error { return change(tx, subject) })
 	})
-	return c.transcript.Settled(seq), deserted, func() { h.release(c) }, nil
 }
+
+// Later makes a change as the store's Later does.
+func (m Mailbox) Later(change func(*store.Tx)) {
+	_ = m.unlessDeleted(func() error { // then there is nothing left to change
+		m.c.hub.config.Store.Later(change)
+		return nil
+	})
+}
+
+// AgentID returns the agent's name for the conversation, for a call that writes there.
+func (m Mailbox) AgentID() (id string, err error) {
+	err = m.unlessDeleted(func() error {
+		id = m.c.agentID()
+		return nil
+	})
+	return id, err
+}
+
+// Sockets counts those that can take a message, and says whether there are any, watchers included.
+func (m Mailbox) Sockets() (listening int, watched bool) {
+	m.c.mu.Lock()
+	defer m.c.mu.Unlock()
+	return m.c.attached, slices.ContainsFunc(m.c.sessions, (*Session).isSocket)
+}
+
+// Deserted returns a channel that is closed once there is no socket that can take a message.
+func (m Mailbox) Deserted() (deserted <-chan struct{}) {
+	m.c.update(func() {
+		if m.c.deserted == nil {
+			m.c.deserted = make(chan struct{})
+		}
+		deserted = m.c.deserted
+	})
+	return deserted
+}
+
+// Settled returns a channel that is closed once a message is no longer owed.
+func (m Mailbox) Settled(seq uint64) <-chan struct{} { return m.c.transcript.Settled(seq) }
 
 // Forgive ends a debt that no socket will settle, and reports whether it was one still.
-func (h *Hub) Forgive(id string, seq uint64) (owed bool) {
-	_ = h.with(id, func(c *conversation) { owed = c.transcript.Forgive(seq) }) // logged
-	return owed
-}
+func (m Mailbox) Forgive(seq uint64) bool { return m.c.transcript.Forgive(seq) }
 
-// AgentID returns the agent's name for a conversation, for a call that writes there.
-func (h *Hub) AgentID(id string) (agentID string, err error) {
-	err = h.with(id, func(c *conversation) { agentID = c.agentID() })
-	return agentID, err
-}
-
-// RunningSubject returns the subject of a conversation's running turn, or "".
-func (h *Hub) RunningSubject(id string) (subject string) {
-	_ = h.with(id, func(c *conversation) { // logged
-		if c.running != nil {
-			subject = c.running.Subject
-		}
-	})
-	return subject
-}
-
-// Prompt runs a scheduled turn, and returns its reply. It calls starting just before the agent is sent it.
-func (h *Hub) Prompt(ctx context.Context, e *store.Schedule, starting func() error) (string, error) {
+// Prompt runs a scheduled turn, and returns its reply. It calls starting when the run counts as made: just before
+// the agent is sent it, or when it ends sooner for a reason that waiting would not mend.
+func (m Mailbox) Prompt(ctx context.Context, e *store.Schedule, starting func() error) (string, error) {
+	c, h := m.c, m.c.hub
 	t, err := h.newTurn(Caller{Subject: e.Subject, Holder: h.config.Holder(e.Subject, e.Conversation)}, fromSchedule, &tty.Frame{Text: e.Prompt})
 	if err != nil {
 		return "", err
 	}
-	c, err := h.open(e.Conversation)
-	if err != nil {
-		t.body.Close()
-		return "", err
-	}
-	defer h.release(c)
-	t.starting = starting
+	t.starting = sync.OnceValue(starting)
 	c.update(func() {
 		if refused := c.submitLocked(t); refused != nil {
-			t.answerLocked(refused)
+			c.rejectLocked(t, refused)
 		}
 	})
 	select {
@@ -97,8 +133,8 @@ func (h *Hub) Prompt(ctx context.Context, e *store.Schedule, starting func() err
 		c.update(func() { c.stopLocked(t, drained, false) })
 		<-t.done
 	}
-	if t.ending.Cause == overCapCause { // waiting would not help, so this run counts as made
-		_ = starting()
+	if t.ending == cancelled || t.ending == timedOut || t.ending.Cause == overCapCause {
+		_ = t.starting() // its caller has seen to the error
 	}
 	if t.ending.Status != tty.OK {
 		return "", errors.New(t.ending.Reply())

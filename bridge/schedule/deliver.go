@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/store"
 )
 
@@ -13,151 +14,132 @@ const (
 	// A socket has this long to show that it has a message.
 	proveWithin = 5 * time.Second
 	// How long a failing fallback is retried: briefly while a sender waits to hear, else long enough for it to restart.
-	awaitedPatience = 3 * time.Second
+	sendersPatience = 3 * time.Second
 	patience        = 2 * time.Minute
 
-	holdFor = 7 * day
+	holdFor      = 7 * day
+	expireAtOnce = 256
 )
 
-// deliver gives a conversation's new messages their outcomes, in order. The transcript has sent them to the sockets already.
-func (s *Service) deliver(ctx context.Context, conversation string) (retry bool) {
-	var fallbackDown time.Time // when it was given up, which holds for all that had come by then
+// deliver decides, in order, whether a conversation's new messages are forwarded or held. The transcript has sent them to the sockets already.
+func (s *Service) deliver(ctx context.Context, conversation string, _ bool) (retry bool) {
+	box, err := s.hub.Mailbox(conversation)
+	if err != nil {
+		return true
+	}
+	defer box.Close()
+	var gaveUp time.Time // on the fallback, which holds for all the messages that had come by then
 	for after := uint64(0); ; {
 		m, err := store.Read(s.store, func(tx *store.Tx) *store.Entry { return tx.Undecided(conversation, after) })
-		if m == nil {
+		if m == nil || box.Deleted() {
 			return err != nil
 		}
-		settled, deserted, done, err := s.hub.Track(conversation, m.Seq)
-		if err != nil {
-			return true
+		if !awaitSocket(ctx, box, m) && s.config.FallbackURL != "" && m.At.After(gaveUp) && s.forward(ctx, box, m) {
+			gaveUp = time.Now()
 		}
-		outcome := held
-		if awaitSocket(ctx, m, settled, deserted) {
-			outcome = delivered
-		} else if s.config.FallbackURL != "" && m.At.After(fallbackDown) {
-			outcome = s.forward(ctx, m, settled, &fallbackDown)
+		if !isClosed(box.Settled(m.Seq)) {
+			if ctx.Err() != nil {
+				return false
+			}
+			s.config.Metrics.Messages[held].Inc()
 		}
-		if done(); outcome == held && ctx.Err() != nil {
-			return false
-		}
-		if outcome != delivered { // the transcript counts those
-			s.config.Metrics.Messages[outcome].Inc()
-		}
-		s.store.Later(func(tx *store.Tx) { tx.Decide(conversation, m.Seq) })
-		if p := s.postingOf(m); p != nil && len(p.outcome) == 0 && !p.optional {
-			p.outcome <- outcome
+		box.Later(func(tx *store.Tx) { tx.Decide(conversation, m.Seq) })
+		if p := s.postingOf(m); p != nil {
+			signal(p.decided)
 		}
 		after = m.Seq
 	}
 }
 
-func (s *Service) postingOf(m *store.Entry) *posting {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.posting[keyOf(m)]
+// awaitSocket reports whether a socket took a message in time.
+func awaitSocket(ctx context.Context, box bridge.Mailbox, m *store.Entry) bool {
+	settled := box.Settled(m.Seq)
+	select {
+	case <-settled:
+	case <-box.Deserted():
+	case <-ctx.Done():
+	case <-time.After(proveWithin - max(0, time.Since(m.At))):
+	}
+	return isClosed(settled)
 }
 
-// awaitSocket reports whether a socket took a message in time.
-func awaitSocket(ctx context.Context, m *store.Entry, settled, deserted <-chan struct{}) bool {
-	select {
-	case <-settled:
-	case <-deserted:
-	case <-ctx.Done():
-	case <-time.After(min(proveWithin, time.Until(m.At.Add(proveWithin)))):
-	}
-	select {
-	case <-settled:
-		return true
-	default:
+// dropUnlessTaken reports whether a message that is not to be held had to be dropped.
+func (s *Service) dropUnlessTaken(box bridge.Mailbox, m *store.Entry) bool {
+	// Even if its sender has hung up: a retry must learn what became of it.
+	if awaitSocket(context.Background(), box, m) || !box.Forgive(m.Seq) {
 		return false
 	}
+	s.config.Metrics.Messages[unheard].Inc()
+	box.Later(func(tx *store.Tx) {
+		tx.Drop(m.Conversation, m.Seq)
+		tx.ForgetPost(postKey(m))
+	})
+	_ = s.store.Update(func(*store.Tx) error { return nil }) // now if the disk allows, so that a crash cannot bring it back
+	return true
 }
 
-// deliverOrDrop gives its outcome to a message that is not to be held.
-func (s *Service) deliverOrDrop(m *store.Entry, p *posting) (outcome string) {
-	outcome = delivered
-	if settled, deserted, done, err := s.hub.Track(m.Conversation, m.Seq); err == nil {
-		defer done()
-		awaitSocket(context.Background(), m, settled, deserted)
+// forward offers a message to the fallback, until that takes or refuses it, a socket takes it, or patience runs out.
+func (s *Service) forward(ctx context.Context, box bridge.Mailbox, m *store.Entry) (gaveUp bool) {
+	build := func() (body []byte, _ http.Header) {
+		stored, _ := store.Read(s.store, func(tx *store.Tx) *store.Entry { return tx.Message(m.Conversation, m.Seq) }) // logged
+		if stored != nil && !box.Deleted() {
+			body, _ = json.Marshal(map[string]string{"text": stored.Text, "id": m.ID, "conversation_id": m.Conversation, "handle": s.config.Handle})
+		}
+		return body, http.Header{}
 	}
-	if s.hub.Forgive(m.Conversation, m.Seq) {
-		outcome = unheard
-		s.config.Metrics.Messages[unheard].Inc()
-		key := keyOf(m)
-		s.store.Later(func(tx *store.Tx) {
-			tx.Drop(m.Conversation, m.Seq)
-			tx.ForgetPost(key[:])
-		})
-		_ = s.store.Update(func(*store.Tx) error { return nil }) // now, so that a crash cannot bring it back; logged
-	}
-	s.mu.Lock()
-	p.decided = true
-	s.mu.Unlock()
-	s.histories.wake(m.Conversation, false)
-	return outcome
-}
-
-// forward offers a message to the fallback, until that or a socket takes it, or it is not worth trying again.
-func (s *Service) forward(ctx context.Context, m *store.Entry, settled <-chan struct{}, down *time.Time) (outcome string) {
 	began := time.Now()
 	for pause := firstRetry; ; pause = min(2*pause, maxRetry) {
-		status := s.fallback.post(ctx, func() (body []byte, _ http.Header) {
-			if stored, _ := store.Read(s.store, func(tx *store.Tx) *store.Entry { return tx.Message(m.Conversation, m.Seq) }); stored != nil && stored.ID == m.ID {
-				body, _ = json.Marshal(map[string]string{"text": stored.Text, "id": m.ID, "conversation_id": m.Conversation, "handle": s.config.Handle})
-			}
-			return body, http.Header{}
-		})
-		switch {
+		switch status, tried := s.fallback.post(ctx, build), time.Since(began); {
 		case status/100 == 2:
-			s.hub.Forgive(m.Conversation, m.Seq)
-			return forwarded
+			if p := s.postingOf(m); p != nil {
+				p.forwarded.Store(true)
+			}
+			s.config.Metrics.Messages[forwarded].Inc()
+			box.Forgive(m.Seq)
+			return false
 		case status != 0 && status < 500 && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests:
-			return held
-		case pause > firstRetry && time.Since(began) >= s.patience(m.Conversation):
-			*down = time.Now()
-			return held
+			return false
+		case pause > firstRetry && (tried >= patience || tried >= sendersPatience && len(s.postingsIn(m.Conversation)) > 0):
+			return true
 		}
 		select {
-		case <-settled:
-			return delivered
+		case <-box.Settled(m.Seq):
+			return false
 		case <-ctx.Done():
-			return held
+			return false
 		case <-time.After(pause):
 		}
 	}
 }
 
-func (s *Service) patience(conversation string) time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, p := range s.posting {
-		if p.conversation == conversation {
-			return awaitedPatience
+// expiryLoop gives up on what has waited too long for a socket or for the agent's history. It stays in the transcript.
+func (s *Service) expiryLoop(ctx context.Context) {
+	for started := time.Now(); ctx.Err() == nil; {
+		// Counting from the start uses the monotonic clock, so that a clock which jumps ahead drops nothing.
+		cutOff := started.Add(time.Since(started) - holdFor)
+		overdue, _ := store.Read(s.store, func(tx *store.Tx) []store.Entry { return tx.Overdue(cutOff, expireAtOnce) }) // logged
+		if len(overdue) == 0 || s.expire(overdue) != nil || len(overdue) < expireAtOnce {
+			sleep(ctx, time.Minute)
 		}
 	}
-	return patience
 }
 
-// expire gives up on what has waited too long for a socket or for the agent's history. It stays in the transcript.
-func (s *Service) expire(ctx context.Context) {
-	for ctx.Err() == nil {
-		overdue, _ := store.Read(s.store, func(tx *store.Tx) []store.Entry { return tx.Overdue(time.Now().Add(-holdFor), 256) }) // logged
-		lost := 0
-		for _, e := range overdue {
-			if s.hub.Forgive(e.Conversation, e.LastSeq) {
-				lost++
-			}
+func (s *Service) expire(overdue []store.Entry) error {
+	for _, e := range overdue {
+		box, err := s.hub.Mailbox(e.Conversation)
+		if err != nil {
+			continue // it is dropped below all the same
 		}
-		if s.config.Metrics.Messages[expired].Add(float64(lost)); lost > 0 {
-			s.config.Log.Warn().Int("messages", lost).Msg("messages expired before reaching a socket")
-		}
-		if len(overdue) == 0 || s.store.Update(func(tx *store.Tx) error {
-			for _, e := range overdue {
-				tx.Drop(e.Conversation, e.Seq)
-			}
-			return nil
-		}) != nil {
-			return
+		defer box.Close() // last, so that each conversation is loaded once
+		if box.Forgive(e.LastSeq) {
+			s.config.Metrics.Messages[expired].Inc()
+			s.log.Warn().Str("conversation", e.Conversation).Msg("a message expired before reaching a socket")
 		}
 	}
+	return s.store.Update(func(tx *store.Tx) error {
+		for _, e := range overdue {
+			tx.Drop(e.Conversation, e.Seq)
+		}
+		return nil
+	})
 }

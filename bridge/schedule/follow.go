@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/store"
 )
@@ -62,9 +60,12 @@ func (b *bookmark) save(job string) func(*store.Tx) error {
 
 // followLoop turns the results of the agent's own cron jobs into messages.
 func (s *Service) followLoop(ctx context.Context) {
-	log := s.config.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
-	hourly := s.config.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Hour})
-	for await(ctx, s.config.Agent.Up) {
+	log, hourly := sampled(s.config.Log, 1, time.Minute), sampled(s.config.Log, 1, time.Hour)
+	for ctx.Err() == nil {
+		if !s.config.Agent.Up() {
+			sleep(ctx, firstRetry)
+			continue
+		}
 		missing := maps.Clone(s.config.CronRoutes)
 		if !s.config.Agent.Info().Has("cron") {
 			if len(missing) > 0 {
@@ -97,7 +98,7 @@ func (s *Service) follow(ctx context.Context, job operator.CronJob) error {
 	if json.Unmarshal([]byte(saved), &mark) != nil { // none, or damaged
 		mark = nil
 	}
-	m, routed := s.route(job)
+	routed := s.route(job) != ""
 	switch {
 	case err != nil || !routed && mark == nil:
 		return err
@@ -114,7 +115,7 @@ func (s *Service) follow(ctx context.Context, job operator.CronJob) error {
 	}
 	for _, run := range slices.Backward(runs) {
 		if mark.note(run) {
-			if err := s.relay(ctx, job.JobID, run, mark, m); err != nil {
+			if err := s.relay(ctx, job, run, mark); err != nil {
 				return err
 			}
 		}
@@ -122,13 +123,10 @@ func (s *Service) follow(ctx context.Context, job operator.CronJob) error {
 	return nil
 }
 
-// route addresses a job's messages, unless the job is private.
-func (s *Service) route(job operator.CronJob) (store.Entry, bool) {
+// route returns the conversation that gets a job's messages, or "" if the job is private.
+func (s *Service) route(job operator.CronJob) string {
 	own, _ := operator.ClientID(job.ConversationID)
-	if target, ok := s.config.CronRoutes[job.JobID]; ok && target != own {
-		return store.Entry{Conversation: target, History: store.Due}, true
-	}
-	return store.Entry{Conversation: own}, own != "" // it ran there, so it is in that history
+	return cmp.Or(s.config.CronRoutes[job.JobID], own)
 }
 
 // startFollowing passes over the runs that ended before a job was first seen.
@@ -173,15 +171,23 @@ func (s *Service) runsSince(ctx context.Context, job string, mark *bookmark) (ru
 }
 
 // relay stores a run's message, if it has one, in the same commit as the bookmark that is past it.
-func (s *Service) relay(ctx context.Context, job string, run *operator.CronRun, mark *bookmark, m store.Entry) (err error) {
+func (s *Service) relay(ctx context.Context, job operator.CronJob, run *operator.CronRun, mark *bookmark) (err error) {
+	m, save := &store.Entry{Conversation: s.route(job), ID: run.RunID}, mark.save(job.JobID)
 	if run.Status == "succeeded" && run.TurnDisposition != "silent" {
-		m.ID = run.RunID
-		if m.Text, err = s.config.Agent.CronText(ctx, job, run); err != nil {
+		if m.Text, err = s.config.Agent.CronText(ctx, job.JobID, run); err != nil {
 			return err
 		}
 	}
 	if isBlank(m.Text) || run.TurnDisposition == "" && isSilent(m.Text) {
-		return s.store.Update(mark.save(job))
+		return s.store.Update(save)
 	}
-	return s.send(&m, nil, func(tx *store.Tx) error { return cmp.Or(admit(tx, &m), mark.save(job)(tx)) })
+	box, err := s.hub.Mailbox(m.Conversation)
+	if err != nil {
+		return err
+	}
+	defer box.Close()
+	if agentID, _ := box.AgentID(); agentID != job.ConversationID { // else it ran there, and is in that history
+		m.History = store.Due
+	}
+	return s.send(box, m, nil, func(tx *store.Tx) error { return cmp.Or(admit(tx, m), save(tx)) })
 }

@@ -13,81 +13,65 @@ import (
 	"github.com/ttygate/ttygate/bridge/store"
 )
 
-// The agent's history holds 64 entries, and each write takes two. So only the first message
-// after a turn is written at once. The rest wait, and go in one write before the next turn.
+// The agent's history holds 64 entries, and each write takes two. So only the first message after a turn is Due.
+// The rest are Waiting, until the next turn makes the last of them Due. A write is a Due message with those that wait
+// before it. The store thus fixes each write before it is sent, and the agent knows a repeat of it by its key.
 
 const historyWait = 5 * time.Second
-
-// A catchUp is a turn's wish that the messages before it be written.
-type catchUp struct {
-	before uint64
-	done   chan struct{}
-}
 
 // BeforeTurn reports whether the agent has been told of a conversation's messages before a seq,
 // so that it knows what the user is replying to. It waits 5 s at most.
 func (s *Service) BeforeTurn(ctx context.Context, conversation string, seq uint64) bool {
-	wish := &catchUp{seq, make(chan struct{})}
-	s.mu.Lock()
-	s.catchUps[conversation] = wish
-	s.mu.Unlock()
-	s.histories.wake(conversation, true)
-	select {
-	case <-wish.done:
-		return true
-	case <-ctx.Done():
-	case <-s.stopped:
-	case <-time.After(historyWait):
+	ctx, cancel := context.WithTimeout(ctx, historyWait)
+	defer cancel()
+	for _, p := range s.postingsIn(conversation) {
+		if p.optional && !await(ctx, p.returned) { // its message may yet be dropped
+			return false
+		}
 	}
-	return false
-}
-
-func (s *Service) catchUpOf(conversation string) *catchUp {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.catchUps[conversation]
+	s.store.Later(func(tx *store.Tx) { tx.MarkDue(conversation, seq) })
+	return await(ctx, s.histories.wake(conversation, true))
 }
 
 // writeHistory writes what is due of a conversation's messages, in order.
-func (s *Service) writeHistory(ctx context.Context, conversation string) (retry bool) {
+func (s *Service) writeHistory(ctx context.Context, conversation string, urgent bool) (retry bool) {
 	// The agent may be back before a probe has noticed, and a turn must not overtake its history.
-	for await(ctx, func() bool { return s.config.Agent.Up() || s.catchUpOf(conversation) != nil }) {
-		wish := s.catchUpOf(conversation)
-		m, err := store.Read(s.store, func(tx *store.Tx) *store.Entry { return s.nextWrite(tx, conversation, wish) })
-		switch {
-		case err != nil:
-			return true
-		case m == nil:
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			if wish != nil && s.catchUps[conversation] == wish {
-				delete(s.catchUps, conversation)
-				close(wish.done)
+	if !urgent && !s.config.Agent.Up() {
+		return true
+	}
+	box, err := s.hub.Mailbox(conversation)
+	if err != nil {
+		return true
+	}
+	defer box.Close()
+	for written := uint64(0); ; {
+		m, err := store.Read(s.store, func(tx *store.Tx) *store.Entry { return nextWrite(tx, conversation, written) })
+		if m == nil {
+			return err != nil
+		}
+		if p := s.postingOf(m); p != nil && p.optional { // it may yet be dropped
+			if !await(ctx, p.returned) {
+				return false
 			}
-			return false
-		case s.mayBeDropped(m):
-			return false
-		case s.verbatim(ctx, m):
+			continue
+		}
+		agentID, err := box.AgentID()
+		if err != nil || s.verbatim(ctx, agentID, m) {
 			return true
 		}
-		s.store.Later(func(tx *store.Tx) { tx.Written(conversation, m.Seq) })
+		box.Later(func(tx *store.Tx) { tx.Written(conversation, m.Seq) })
+		written = m.Seq
 	}
-	return false
 }
 
-// nextWrite returns the oldest unwritten message if it is due, else those that a turn waits for as one, or nil.
-func (s *Service) nextWrite(tx *store.Tx, conversation string, wish *catchUp) (joined *store.Entry) {
-	oldest := tx.Unwritten(conversation)
-	if oldest == nil || oldest.History == store.Due {
-		return oldest
-	} else if wish == nil {
-		return nil
-	}
+// nextWrite returns the first Due message after a seq, joined to the newest that fit of those before it, or nil.
+func nextWrite(tx *store.Tx, conversation string, after uint64) (joined *store.Entry) {
 	const separator = "\n\n"
 	var texts []string
 	room := maxTextChars + len(separator)
-	tx.NewestUnwritten(conversation, wish.before, func(m *store.Entry) bool {
-		if room -= operator.Chars(m.Text) + len(separator); joined == nil {
+	tx.NextWrite(conversation, after, func(m *store.Entry) bool {
+		room -= operator.Chars(m.Text) + len(separator)
+		if joined == nil {
 			joined = new(*m)
 		} else if room < 0 {
 			return false
@@ -97,30 +81,20 @@ func (s *Service) nextWrite(tx *store.Tx, conversation string, wish *catchUp) (j
 	})
 	if len(texts) > 1 {
 		slices.Reverse(texts)
+		// Trimming may take some between two attempts, and the agent refuses a known key with another text for ever.
 		joined.Text, joined.Key = strings.Join(texts, separator), fmt.Sprintf("%s+%d", joined.Key, len(texts))
 	}
 	return joined
 }
 
-func (s *Service) mayBeDropped(m *store.Entry) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p := s.posting[keyOf(m)]
-	return p != nil && p.optional && !p.decided
-}
-
-func (s *Service) verbatim(ctx context.Context, m *store.Entry) (retry bool) {
-	agentID, err := s.hub.AgentID(m.Conversation)
-	if err == nil {
-		err = s.config.Agent.Verbatim(ctx, agentID, m.Text, m.Key)
-	}
+func (s *Service) verbatim(ctx context.Context, agentID string, m *store.Entry) (retry bool) {
+	err := s.config.Agent.Verbatim(ctx, agentID, m.Text, m.Key)
 	refused, ok := errors.AsType[*operator.StatusError](err)
-	if !ok {
-		return err != nil
+	if !ok || refused.Status == http.StatusNotImplemented {
+		return err != nil && !ok
 	}
-	retry = refused.Status/100 != 4 && refused.Status != http.StatusNotImplemented
-	if refused.Status != http.StatusNotImplemented { // the agent's words may quote the text
-		s.config.Log.Warn().Int("status", refused.Status).Bool("retry", retry).Str("conversation", m.Conversation).Msg("the agent refused a message for its history")
-	}
+	retry = refused.Status/100 != 4
+	// Only the status: the agent's words may quote the text.
+	s.log.Warn().Int("status", refused.Status).Bool("retry", retry).Str("conversation", m.Conversation).Msg("the agent refused a message for its history")
 	return retry
 }

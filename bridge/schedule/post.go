@@ -7,14 +7,18 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
 
+	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/store"
@@ -24,7 +28,6 @@ const (
 	// The agent's limit for /verbatim, in UTF-16 code units. No such text reaches its other limit, 1 MiB.
 	maxTextChars = 200_000
 	maxHeld      = 1000
-	day          = 24 * time.Hour
 )
 
 // The outcomes of a message, which are also the labels of its metric.
@@ -51,18 +54,12 @@ type Receipt struct {
 	Outcome string `json:"outcome"`
 }
 
-// A postKey stands for one id in one conversation.
-type postKey [16]byte
-
-func keyOf(m *store.Entry) postKey { return digest(m.Conversation + "\x00" + m.ID) }
-
-// A posting is a Post that has not returned.
+// A posting is a call of Post that has not returned.
 type posting struct {
-	conversation string
-	optional     bool
-	outcome      chan string   // takes one value
-	returned     chan struct{} // closed then
-	decided      bool          // an optional one has its outcome; under the service's lock
+	optional  bool          // its message is dropped unless a socket takes it
+	forwarded atomic.Bool   // set before its message is settled
+	decided   chan struct{} // signalled when a worker has done with its message
+	returned  chan struct{}
 }
 
 // These end a transaction without a message.
@@ -70,32 +67,39 @@ var errDuplicate, errUnheard = limit.Refuse(http.StatusOK, duplicate), limit.Ref
 
 // Post stores a message and waits for its outcome. Once stored, it goes its way even if ctx ends.
 func (s *Service) Post(ctx context.Context, conversation string, post Post) (Receipt, error) {
-	if err := checkText("text", post.Text); err != nil {
+	m := &store.Entry{Conversation: conversation, ID: cmp.Or(strings.TrimSpace(post.ID), newID()), Text: post.Text, History: store.Due}
+	if err := checkText("text", m.Text); err != nil {
 		return Receipt{}, err
 	}
-	m := &store.Entry{Conversation: conversation, ID: cmp.Or(strings.TrimSpace(post.ID), newID()), Text: post.Text, History: store.Due}
 	if operator.CheckID(m.ID) != nil {
 		return Receipt{}, limit.Invalid("id must be at most 256 bytes of printable UTF-8")
 	}
-	p := &posting{conversation: conversation, optional: post.Hold != nil && !*post.Hold, outcome: make(chan string, 1), returned: make(chan struct{})}
-	key, sum := keyOf(m), digest(m.Text)
-	release, err := s.claim(ctx, key, p)
+	p := &posting{optional: post.Hold != nil && !*post.Hold, decided: make(chan struct{}, 1), returned: make(chan struct{})}
+	// A retry waits for the first attempt, which may yet be dropped.
+	for first := s.claim(m, p); first != nil; first = s.claim(m, p) {
+		if !await(ctx, first.returned) {
+			return Receipt{}, limit.Refuse(http.StatusRequestTimeout, "the request ended before the message was stored")
+		}
+	}
+	defer s.release(m, p)
+	box, err := s.hub.Mailbox(conversation)
 	if err != nil {
 		return Receipt{}, err
 	}
-	defer release()
+	defer box.Close()
 
-	sockets, watched := s.hub.Sockets(conversation)
-	err = s.send(m, p, func(tx *store.Tx) error {
-		switch before := tx.Posted(key[:]); {
-		case bytes.Equal(before, sum[:]):
+	sockets, watched := box.Sockets()
+	key, sum := postKey(m), digest(m.Text)
+	err = s.send(box, m, p, func(tx *store.Tx) error {
+		switch before := tx.Posted(key); {
+		case bytes.Equal(before, sum):
 			return errDuplicate
 		case before != nil:
 			return limit.Refuse(http.StatusConflict, "id %q was used in the last day for another text", m.ID)
 		case p.optional && !watched:
 			return errUnheard
 		}
-		tx.RememberPost(key[:], sum[:], m.At)
+		tx.RememberPost(key, sum, m.At)
 		if p.optional {
 			return tx.Reserve(len(m.Text)) // it will not stay in the mailbox
 		}
@@ -107,32 +111,43 @@ func (s *Service) Post(ctx context.Context, conversation string, post Post) (Rec
 	} else if err != nil {
 		return Receipt{}, err
 	}
-	if p.optional { // even if ctx ends: a retry must wait to learn whether this one was dropped
-		p.outcome <- s.deliverOrDrop(m, p)
+	outcome, err := s.outcome(ctx, box, m, p)
+	socketsNow, _ := box.Sockets()
+	return Receipt{m.ID, max(sockets, socketsNow), outcome}, err
+}
+
+// outcome returns what became of a stored message, once that is known and the message is on the disk itself.
+func (s *Service) outcome(ctx context.Context, box bridge.Mailbox, m *store.Entry, p *posting) (string, error) {
+	if p.optional && s.dropUnlessTaken(box, m) {
+		return unheard, s.store.Sync()
 	}
 	if err := s.store.Sync(); err != nil {
-		return Receipt{}, err
+		return "", err
 	}
-	receipt := Receipt{ID: m.ID, Outcome: held}
+	settled := box.Settled(m.Seq)
 	select {
-	case receipt.Outcome = <-p.outcome:
+	case <-settled:
+	case <-p.decided:
 	case <-s.stopped:
-		if len(p.outcome) > 0 {
-			receipt.Outcome = <-p.outcome
-		}
 	case <-ctx.Done():
-		return Receipt{}, limit.Refuse(http.StatusRequestTimeout, "message %s is stored, but the request ended before its outcome was known", m.ID)
+		return "", limit.Refuse(http.StatusRequestTimeout, "message %s is stored, but the request ended before its outcome was known", m.ID)
 	}
-	now, _ := s.hub.Sockets(conversation)
-	receipt.Sockets = max(sockets, now)
-	return receipt, nil
+	switch isSettled := isClosed(settled); {
+	case p.forwarded.Load():
+		return forwarded, nil
+	case box.Deleted():
+		return "", limit.Refuse(http.StatusConflict, "the conversation was deleted, and message %s with it", m.ID)
+	case isSettled:
+		return delivered, nil
+	}
+	return held, nil
 }
 
 // send commits a message together with what prepare does, and starts it on its way. A History that is
 // set means that the agent must be told of it. The posting is nil if no sender waits.
-func (s *Service) send(m *store.Entry, p *posting, prepare func(*store.Tx) error) error {
+func (s *Service) send(box bridge.Mailbox, m *store.Entry, p *posting, prepare func(*store.Tx) error) error {
 	m.At, m.Undecided = time.Now(), p == nil || !p.optional
-	err := s.hub.Post(m, func(tx *store.Tx) error {
+	err := box.Post(m, func(tx *store.Tx) error {
 		if m.History != "" {
 			// Not the sender's id, which may come again; and the time, as a seq may too.
 			m.History, m.Key = tx.NextHistory(m.Conversation), fmt.Sprintf("ttygate:%d:%d", m.At.UnixNano(), m.Seq)
@@ -156,29 +171,39 @@ func admit(tx *store.Tx, m *store.Entry) error {
 	return tx.Reserve(len(m.Text))
 }
 
-// claim waits until no other post with this key is under way.
-func (s *Service) claim(ctx context.Context, key postKey, p *posting) (release func(), err error) {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		other := s.posting[key]
-		if other == nil {
-			s.posting[key] = p
-		}
-		s.mu.Unlock()
-		if other == nil {
-			return func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				delete(s.posting, key)
-				close(p.returned)
-			}, nil
-		}
-		select {
-		case <-other.returned:
-		case <-ctx.Done():
-		}
+// claim makes p the posting of a message, unless there is one already, which it returns.
+func (s *Service) claim(m *store.Entry, p *posting) (first *posting) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.postings[m.Conversation] == nil {
+		s.postings[m.Conversation] = map[string]*posting{}
 	}
-	return nil, limit.Refuse(http.StatusRequestTimeout, "the request ended before the message was stored")
+	if first = s.postings[m.Conversation][m.ID]; first == nil {
+		s.postings[m.Conversation][m.ID] = p
+	}
+	return first
+}
+
+func (s *Service) release(m *store.Entry, p *posting) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.postings[m.Conversation], m.ID); len(s.postings[m.Conversation]) == 0 {
+		delete(s.postings, m.Conversation)
+	}
+	close(p.returned)
+}
+
+// postingOf returns nil if no sender waits for the message.
+func (s *Service) postingOf(m *store.Entry) *posting {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.postings[m.Conversation][m.ID]
+}
+
+func (s *Service) postingsIn(conversation string) []*posting {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.postings[conversation]))
 }
 
 func newID() string { return uuid.Must(uuid.NewV7()).String() }
@@ -201,7 +226,10 @@ func checkText(field, text string) error {
 	return nil
 }
 
-func digest(text string) [16]byte {
+func digest(text string) []byte {
 	sum := sha256.Sum256([]byte(text))
-	return [16]byte(sum[:])
+	return sum[:16]
 }
+
+// postKey stands for one id in one conversation.
+func postKey(m *store.Entry) []byte { return digest(m.Conversation + "\x00" + m.ID) }

@@ -42,16 +42,19 @@ func (s *Service) Add(conversation string, request Request, byAgent bool) (*Sche
 	if err != nil {
 		return nil, err
 	}
-	if byAgent {
-		e.Subject = s.hub.RunningSubject(conversation)
+	box, err := s.hub.Mailbox(conversation)
+	if err != nil {
+		return nil, err
 	}
-	e.Subject = cmp.Or(e.Subject, "schedule")
-	err = s.store.Update(func(tx *store.Tx) error {
+	defer box.Close()
+	err = box.Update(func(tx *store.Tx, running string) error {
 		switch schedules, recurringPrompts := tx.CountSchedules(conversation); {
 		case schedules >= maxSchedules:
 			return limit.Refuse(http.StatusTooManyRequests, "this conversation already has %d schedules, which is the limit: delete one first", maxSchedules)
 		case e.Cron != "" && e.Prompt != "" && recurringPrompts >= maxRecurringPrompts:
 			return limit.Refuse(http.StatusTooManyRequests, "the gateway already has %d recurring prompts, which is the limit: delete one first", maxRecurringPrompts)
+		case byAgent && running != "":
+			e.Subject = running
 		}
 		tx.SaveSchedule(e)
 		return tx.Reserve(0)
@@ -59,20 +62,13 @@ func (s *Service) Add(conversation string, request Request, byAgent bool) (*Sche
 	if err != nil {
 		return nil, err
 	}
-	s.nudgeTimer()
+	signal(s.rescheduled)
 	return e, s.store.Sync()
-}
-
-func (s *Service) nudgeTimer() {
-	select {
-	case s.rescheduled <- struct{}{}:
-	default:
-	}
 }
 
 // plan checks a request.
 func (s *Service) plan(conversation string, r Request) (*Schedule, error) {
-	e := &Schedule{Conversation: conversation, ID: newID()}
+	e := &Schedule{Conversation: conversation, ID: newID(), Subject: "schedule"}
 	var err error
 	switch {
 	case isBlank(r.Text) && isBlank(r.Prompt):
@@ -149,12 +145,14 @@ var errNoSchedule = limit.Refuse(http.StatusNotFound, "this conversation has no 
 
 // Remove deletes a schedule. A run of its prompt that has begun still delivers its reply.
 func (s *Service) Remove(conversation, id string) error {
-	err := s.change(&Schedule{Conversation: conversation, ID: strings.ToLower(strings.TrimSpace(id))}, func(tx *store.Tx, e *Schedule) error {
-		if e.Removed {
+	err := s.store.Update(func(tx *store.Tx) error {
+		switch e := tx.Schedule(conversation, strings.ToLower(strings.TrimSpace(id))); {
+		case e == nil || e.Removed:
 			return errNoSchedule
-		} else if e.Removed = true; e.Started {
+		case e.Started:
+			e.Removed = true
 			tx.SaveSchedule(e)
-		} else {
+		default:
 			tx.DeleteSchedule(e)
 		}
 		return nil

@@ -80,10 +80,16 @@ func (tx *Tx) Unwritten(conversation string) *Entry {
 	return tx.entry(unwritten+" ORDER BY seq", conversation)
 }
 
-// NewestUnwritten visits the messages before a seq that the agent's history lacks, newest first, until visit returns false.
-func (tx *Tx) NewestUnwritten(conversation string, before uint64, visit func(*Entry) bool) {
+// MarkDue makes Due the newest message before a seq that the agent's history lacks.
+func (tx *Tx) MarkDue(conversation string, before uint64) {
+	tx.exec("UPDATE entries SET history = 'due' WHERE rowid = (SELECT rowid FROM entries "+unwritten+" AND seq < ? ORDER BY seq DESC LIMIT 1)", conversation, before)
+}
+
+// NextWrite visits the first Due message after a seq, and then those that wait between the two, newest first, until visit returns false.
+func (tx *Tx) NextWrite(conversation string, after uint64, visit func(*Entry) bool) {
 	var e Entry
-	tx.each(selectEntries+unwritten+" AND seq < ? ORDER BY seq DESC", []any{conversation, before}, e.fields(), func() bool { return visit(&e) })
+	due := tx.number("SELECT seq FROM entries "+unwritten+" AND seq > ? AND history = 'due' ORDER BY seq", conversation, after)
+	tx.each(selectEntries+unwritten+" AND seq > ? AND seq <= ? ORDER BY seq DESC", []any{conversation, after, due}, e.fields(), func() bool { return visit(&e) })
 }
 
 // Written notes that the agent's history needs none of the messages up to a seq.
@@ -98,14 +104,27 @@ func (tx *Tx) Backlog() (undecided, due, prompts []string) {
 		column[string](tx, "SELECT DISTINCT conversation FROM schedules WHERE due_at = 0")
 }
 
-// DueEvents returns the events that have waited longest for an attempt.
-func (tx *Tx) DueEvents(most int) []Event {
-	return list(tx, func(e *Event) []any { return []any{&e.ID, &e.Body, (*micros)(&e.At)} }, "SELECT id, body, at FROM events ORDER BY due_at LIMIT ?", most)
+// A QueuedEvent is one that has yet to be taken.
+type QueuedEvent struct {
+	Event
+	Due time.Time // for its next attempt
 }
 
-// RequeueEvent puts an event behind the others, so that one which is always refused blocks none.
-func (tx *Tx) RequeueEvent(id string) {
-	tx.exec("UPDATE events SET due_at = (SELECT max(due_at) FROM events) + 1 WHERE id = ?", id)
+// NextEvents returns the events that are due first.
+func (tx *Tx) NextEvents(most int) []QueuedEvent {
+	return list(tx, func(e *QueuedEvent) []any { return []any{&e.ID, &e.Body, (*micros)(&e.At), (*micros)(&e.Due)} },
+		"SELECT id, body, at, due_at FROM events ORDER BY due_at LIMIT ?", most)
+}
+
+// RetryEvent sets the time of an event's next attempt.
+func (tx *Tx) RetryEvent(id string, due time.Time) {
+	tx.exec("UPDATE events SET due_at = ? WHERE id = ?", due.UnixMicro(), id)
+}
+
+// DeleteEventsBefore forgets the events from up to a time, and counts them.
+func (tx *Tx) DeleteEventsBefore(t time.Time) int {
+	tx.exec("DELETE FROM events WHERE at <= ?", t.UnixMicro())
+	return int(tx.number("SELECT changes()"))
 }
 
 // DeleteEvent forgets an event.

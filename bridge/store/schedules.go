@@ -19,6 +19,8 @@ type Schedule struct {
 	// schema.sql explains these.
 	Due              int64 `json:"-"`
 	Started, Removed bool  `json:"-"`
+
+	row int64
 }
 
 // rfc3339 scans a time that keeps its offset.
@@ -29,10 +31,10 @@ func (t *rfc3339) Scan(value any) error {
 	return (*time.Time)(t).UnmarshalText([]byte(text))
 }
 
-const selectSchedules = "SELECT id, conversation, subject, next, timezone, cron, text, prompt, due_at, started, removed FROM schedules "
+const selectSchedules = "SELECT id, conversation, subject, next, timezone, cron, text, prompt, due_at, started, removed, rowid FROM schedules "
 
 func (e *Schedule) fields() []any {
-	return []any{&e.ID, &e.Conversation, &e.Subject, (*rfc3339)(&e.Next), &e.Timezone, &e.Cron, &e.Text, &e.Prompt, &e.Due, &e.Started, &e.Removed}
+	return []any{&e.ID, &e.Conversation, &e.Subject, (*rfc3339)(&e.Next), &e.Timezone, &e.Cron, &e.Text, &e.Prompt, &e.Due, &e.Started, &e.Removed, &e.row}
 }
 
 func (tx *Tx) schedule(condition string, args ...any) *Schedule {
@@ -47,17 +49,20 @@ func (tx *Tx) Schedule(conversation, id string) *Schedule {
 	return tx.schedule("WHERE conversation = ? AND id = ?", conversation, id)
 }
 
-// Soonest returns the schedule that the timer looks at next, or nil.
-func (tx *Tx) Soonest() *Schedule { return tx.schedule("WHERE due_at > 0 ORDER BY due_at") }
+// NextSchedule returns the schedule that the timer looks at after another, or first after the zero Schedule, or nil.
+func (tx *Tx) NextSchedule(after *Schedule) *Schedule {
+	return tx.schedule("WHERE (due_at, conversation, rowid) > (?, ?, ?) ORDER BY due_at, conversation, rowid", max(1, after.Due), after.Conversation, after.row)
+}
 
 // DuePrompt returns the prompt whose time came first, or nil.
 func (tx *Tx) DuePrompt(conversation string) *Schedule {
 	return tx.schedule("WHERE due_at = 0 AND conversation = ? ORDER BY unixepoch(next)", conversation)
 }
 
-// PlannedAfter returns a recurring schedule whose next time was worked out by a clock that showed a later time than this, or nil.
-func (tx *Tx) PlannedAfter(t time.Time) *Schedule {
-	return tx.schedule("INDEXED BY recurring WHERE cron != '' AND planned_at > ? AND due_at > 0", t.UnixMicro())
+// PlannedAfter returns the conversation and id of each recurring schedule whose next time was worked out when the clock showed a later time than this.
+func (tx *Tx) PlannedAfter(t time.Time) []Schedule {
+	return list(tx, func(e *Schedule) []any { return []any{&e.Conversation, &e.ID} },
+		"SELECT conversation, id FROM schedules INDEXED BY recurring WHERE cron != '' AND planned_at > ? AND due_at > 0", t.UnixMicro())
 }
 
 // Schedules returns a conversation's schedules, the soonest first.
