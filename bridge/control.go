@@ -74,16 +74,43 @@ func (h *Hub) Head(id string) (head store.Head, err error) {
 	return head, err
 }
 
-// WriteFrames writes a turn's frames as a JSON array, with each run of deltas or thoughts joined under its last seq.
-func (h *Hub) WriteFrames(w *bufio.Writer, e *store.Entry) error {
-	c, err := h.open(e.Conversation)
+// A Page is some of a conversation's entries, as they were at one moment.
+type Page struct {
+	Entries      []store.Entry
+	conversation *conversation
+	head         uint64 // where a running turn had got to
+}
+
+// Page returns the entries that pick reads. The caller must Close it.
+func (h *Hub) Page(id string, pick func(*store.Tx) []store.Entry) (*Page, error) {
+	c, err := h.open(id)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer h.release(c)
+	c.mu.Lock() // so that no turn ends between the two reads
+	defer c.mu.Unlock()
+	p := &Page{conversation: c, head: c.transcript.Head().Seq}
+	if p.Entries, err = store.Read(h.config.Store, pick); err != nil {
+		p.Close()
+	}
+	return p, err
+}
+
+// Close lets go of the conversation.
+func (p *Page) Close() { p.conversation.hub.release(p.conversation) }
+
+// Deleted reports whether the conversation has gone. Frames read since then may be those of another with its id.
+func (p *Page) Deleted() bool {
+	p.conversation.mu.Lock()
+	defer p.conversation.mu.Unlock()
+	return p.conversation.deleted
+}
+
+// WriteFrames writes a turn's frames as a JSON array, with each run of deltas or thoughts joined under its last seq.
+func (p *Page) WriteFrames(w *bufio.Writer, e *store.Entry) error {
 	last := e.LastSeq
 	if last == 0 && e.Seq > 0 {
-		last = c.transcript.Head().Seq
+		last = p.head
 	}
 	var joining []byte // the opening of the frame whose text is being written
 	var previous uint64
@@ -94,7 +121,7 @@ func (h *Hub) WriteFrames(w *bufio.Writer, e *store.Entry) error {
 		}
 	}
 	_ = w.WriteByte('[') // a bufio.Writer keeps its first error, which the last write returns
-	for seq, frame := range c.transcript.Frames(max(1, e.Seq), last) {
+	for seq, frame := range p.conversation.transcript.Frames(max(1, e.Seq), last) {
 		if frame != nil && seq != e.LastSeq && !tty.InTurn(frame) {
 			continue
 		}
@@ -166,6 +193,15 @@ func (h *Hub) Delete(id string) (agentIDs []string, err error) {
 		return nil, err
 	}
 	defer h.release(c)
+	h.mu.Lock()
+	first := c.erasing == nil
+	if first {
+		c.erasing = make(chan struct{})
+	}
+	h.mu.Unlock()
+	if !first {
+		return h.Delete(id) // which waits for the other
+	}
 	if err := c.erase(); err != nil {
 		return nil, err
 	}
@@ -180,28 +216,31 @@ var errBeingDeleted = limit.Refuse(http.StatusConflict, "the conversation is bei
 // erase leaves the conversation of no more use. Whoever opens its id meanwhile waits, and gets a new one.
 func (c *conversation) erase() error {
 	h := c.hub
-	var stopped []*turn
-	var already bool
-	c.update(func() {
-		already, c.deleted = c.deleted, true
-		stopped = c.stopSomeLocked(deleted, nil, func(*turn) bool { return true })
-	})
-	if already {
-		return errBeingDeleted
-	}
-	h.mu.Lock()
-	c.erasing = make(chan struct{})
-	h.mu.Unlock()
 	defer func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.conversations, c.id)
 		close(c.erasing)
 	}()
+	var stopped []*turn
+	c.update(func() {
+		c.deleted = true
+		stopped = c.stopSomeLocked(deleted, nil, func(*turn) bool { return true })
+	})
 	awaitResults(stopped)
 	c.update(func() { c.evictLocked(Deleted, (*Session).isSocket) })
 	defer c.transcript.Flush()
 	return c.transcript.Erase()
+}
+
+// Kept reports whether the turn of Submit is in the history, where it can be looked up later.
+func (s *Session) Kept() bool {
+	s.conversation.mu.Lock()
+	defer s.conversation.mu.Unlock()
+	if s.turn != nil {
+		return s.turn.command == ""
+	}
+	return s.outcome.Status != string(tty.Rejected) && s.outcome.Cause != "command"
 }
 
 // HTTPStatus is that of the answer which carries the turn's result.
@@ -213,10 +252,29 @@ func (o Outcome) HTTPStatus() int {
 		return http.StatusConflict
 	case status != tty.Rejected:
 		return http.StatusBadGateway
+	case o.Cause == refusedWithdrawn.Cause:
+		return http.StatusUnauthorized
 	case o.Cause == refusedDraining.Cause || o.Cause == busyCause || o.Cause == refusedDeleted.Cause:
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusTooManyRequests
+}
+
+// WorthRetrying reports whether the turn was refused for a reason that soon passes.
+func (o Outcome) WorthRetrying() bool {
+	return o.Status == string(tty.Rejected) && o.Cause != overCapCause
+}
+
+// ErasedResult stands in for the result of a turn that was stopped by the deletion which has erased it. For any other it is nil.
+func (o Outcome) ErasedResult() []byte {
+	if o.Cause != deleted.Cause {
+		return nil
+	}
+	ending := deleted
+	if o.Status == string(tty.Rejected) {
+		ending = refusedDeleted
+	}
+	return (&tty.Result{Ending: ending, ID: o.ID, At: time.Now()}).Line()
 }
 
 func (o Outcome) refusal(why string) error { return limit.Refuse(o.HTTPStatus(), "%s", why) }

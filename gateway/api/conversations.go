@@ -1,8 +1,8 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 	"unicode"
@@ -102,10 +102,12 @@ func readLabels(c *Call) (l labels, err error) {
 	if !body.Owner.given {
 		return l, nil
 	}
-	if l.Owner = new(strings.TrimSpace(body.Owner.value)); !c.Caller.Operator {
+	if !c.Caller.Operator {
 		return l, limit.Refuse(http.StatusForbidden, "only an operator may set owner")
-	} else if _, err := auth.ParseSubject(*l.Owner); err != nil && *l.Owner != "" {
-		return l, limit.Invalid("owner %v", err)
+	}
+	owner, err := auth.ParseSubject(body.Owner.value)
+	if l.Owner = &owner; err != nil && body.Owner.value != "" {
+		return l, limit.Invalid("owner %v, or null", err)
 	}
 	return l, nil
 }
@@ -133,29 +135,29 @@ func (a *API) createConversation(c *Call) error {
 	if c.Conversation, err = a.NewConversation(c.Caller, l.Title, l.Owner); err != nil {
 		return err
 	}
-	c.W.Header().Set("Location", "conversations/"+url.PathEscape(c.Conversation)) // relative, for a proxy's prefix
+	c.W.Header().Set("Location", "conversations/"+c.Conversation) // relative, for a proxy's prefix
 	return a.sendConversation(c, http.StatusCreated)
 }
 
 func (a *API) getConversation(c *Call) error { return a.sendConversation(c, http.StatusOK) }
 
-// exists reports whether a conversation is stored, or at least has a socket.
-func exists(tx *store.Tx, id string, activity bridge.Activity) bool {
-	return len(activity.Sockets) > 0 || activity.Turn != "" || tx.Exists(id)
+// find returns nil if the call's conversation is stored, or at least has a socket.
+func (c *Call) find(tx *store.Tx, activity bridge.Activity) error {
+	if err := c.recheck(tx); err != nil || len(activity.Sockets) > 0 || activity.Turn != "" || tx.Exists(c.Conversation) {
+		return err
+	}
+	return errNoConversation
 }
 
 func (a *API) sendConversation(c *Call, status int) error {
 	activity := a.Hub.Activity(c.Conversation)
+	var missing error
 	found, err := store.Read(a.Store, func(tx *store.Tx) []store.Conversation {
-		if !exists(tx, c.Conversation, activity) {
-			return nil
-		}
+		missing = c.find(tx, activity)
 		return tx.Conversations(store.Filter{Among: map[string]time.Time{c.Conversation: activity.Opened}}, 1)
 	})
-	if err != nil {
+	if err := cmp.Or(err, missing); err != nil {
 		return err
-	} else if len(found) == 0 {
-		return errNoConversation
 	}
 	head, err := a.Hub.Head(c.Conversation)
 	if err != nil {
@@ -191,8 +193,8 @@ func (a *API) patchConversation(c *Call) error {
 	}
 	activity := a.Hub.Activity(c.Conversation)
 	err = a.Store.Update(func(tx *store.Tx) error {
-		if !exists(tx, c.Conversation, activity) {
-			return errNoConversation
+		if err := c.find(tx, activity); err != nil {
+			return err
 		}
 		tx.Create(c.Conversation)
 		tx.Label(c.Conversation, l.Title, l.Owner)

@@ -2,11 +2,14 @@ package api
 
 import (
 	"bufio"
+	"cmp"
 	"net/http"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/bridge/store"
 )
@@ -53,7 +56,7 @@ type turn struct {
 }
 
 // writeEntry streams a turn's frames, which can be of any size.
-func (a *API) writeEntry(w *bufio.Writer, e *store.Entry, withFrames bool) error {
+func writeEntry(w *bufio.Writer, page *bridge.Page, e *store.Entry, withFrames bool) error {
 	var entry any = message{e.Type, e.ID, e.Seq, timestamp(e.At), e.Text}
 	if e.Type == store.Turn {
 		t := turn{entry.(message), e.Truncated, e.Subject, e.Status, e.Cause, e.Reply, e.Steps, usageOf(e.Usage), e.Model, nil}
@@ -67,17 +70,18 @@ func (a *API) writeEntry(w *bufio.Writer, e *store.Entry, withFrames bool) error
 		_, _ = w.Write(encoded) // a bufio.Writer keeps its first error, which Flush returns
 		return err
 	}
-	_, _ = w.Write(append(encoded[:len(encoded)-1], `,"frames":`...))
-	if err := a.Hub.WriteFrames(w, e); err != nil {
+	_, _ = w.Write(encoded[:len(encoded)-1])
+	_, _ = w.WriteString(`,"frames":`)
+	if err := page.WriteFrames(w, e); err != nil {
 		return err
 	}
 	return w.WriteByte('}')
 }
 
-// sendEntries answers with entries between two pieces of JSON. They count as buffered until the caller has taken them.
-func (a *API) sendEntries(c *Call, opening string, entries []store.Entry, closing string, withFrames bool) error {
+// sendEntries answers with a page between two pieces of JSON. It counts as buffered until the caller has taken it.
+func (a *API) sendEntries(c *Call, opening string, page *bridge.Page, closing string, withFrames bool) error {
 	size := 0
-	for _, e := range entries {
+	for _, e := range page.Entries {
 		size += 2 * (len(e.Text) + len(e.Reply) + len(e.Parts))
 	}
 	if withFrames {
@@ -89,47 +93,58 @@ func (a *API) sendEntries(c *Call, opening string, entries []store.Entry, closin
 	}
 	defer a.Buffer.Give(c.Caller.Holder, held)
 
-	c.begin(http.StatusOK, "application/json")
-	w := bufio.NewWriterSize(c.W, 16<<10)
+	answer := a.longAnswer(c, "application/json", page.Deleted)
+	w := bufio.NewWriterSize(answer, pieceBytes)
 	_, _ = w.WriteString(opening)
-	for i := range entries {
+	for i := range page.Entries {
 		if i > 0 {
 			_ = w.WriteByte(',')
 		}
-		if a.writeEntry(w, &entries[i], withFrames) != nil {
-			panic(http.ErrAbortHandler) // half an answer must not look whole
+		if err := writeEntry(w, page, &page.Entries[i], withFrames); err != nil {
+			return answer.end(err)
 		}
 	}
 	_, _ = w.WriteString(closing + "\n")
-	_ = w.Flush() // fails only if the caller has gone
-	return nil
+	return answer.end(w.Flush())
 }
 
 func (a *API) history(c *Call) error {
 	var before struct{ Seq int64 }
-	q := readQuery(c, "limit", "cursor", "frames")
+	var err error
+	q := readQuery(c, "limit", "cursor", "before", "frames")
+	if q.Has("before") {
+		before.Seq, err = strconv.ParseInt(q.text("before"), 10, 64)
+		q.require(err == nil && before.Seq > 0, "before must be a seq: a whole number from 1")
+	}
 	size, frames := q.page(&before), q.flag("frames")
-	if q.err != nil {
+	if q.require(before.Seq >= 0, badCursor); q.err != nil {
 		return q.err
 	}
 	activity := a.Hub.Activity(c.Conversation)
-	var more, found bool
-	page, err := store.Read(a.Store, func(tx *store.Tx) (page []store.Entry) {
-		found = exists(tx, c.Conversation, activity)
-		page, more = tx.History(c.Conversation, uint64(max(0, before.Seq)), size, maxPageBytes)
-		return page
+	var more bool
+	var missing error
+	page, err := a.Hub.Page(c.Conversation, func(tx *store.Tx) (entries []store.Entry) {
+		if missing = c.find(tx, activity); missing == nil {
+			entries, more = tx.History(c.Conversation, uint64(before.Seq), size, maxPageBytes)
+		}
+		return entries
 	})
 	if err != nil {
 		return err
-	} else if !found {
-		return errNoConversation
+	}
+	defer page.Close()
+	if missing != nil {
+		return missing
 	}
 	closing := "]}"
 	if more {
-		closing = `],"next":"` + cursorAt(struct{ Seq uint64 }{page[0].Seq}) + `"}`
+		before.Seq = int64(page.Entries[0].Seq)
+		closing = `],"next":"` + cursorAt(before) + `"}`
 	}
 	return a.sendEntries(c, `{"entries":[`, page, closing, frames != nil && *frames)
 }
+
+var errNoTurn = limit.Refuse(http.StatusNotFound, "this conversation has no turn with that id")
 
 func (a *API) getTurn(c *Call) error {
 	q := readQuery(c, "frames")
@@ -137,13 +152,20 @@ func (a *API) getTurn(c *Call) error {
 	if q.err != nil {
 		return q.err
 	}
-	e, err := store.Read(a.Store, func(tx *store.Tx) *store.Entry { return tx.Turn(c.Conversation, c.R.PathValue("turn")) })
+	var refused error
+	page, err := a.Hub.Page(c.Conversation, func(tx *store.Tx) []store.Entry {
+		refused = c.recheck(tx)
+		if e := tx.Turn(c.Conversation, c.R.PathValue("turn")); e != nil && refused == nil {
+			return []store.Entry{*e}
+		}
+		return nil
+	})
 	if err != nil {
 		return err
-	} else if e == nil {
-		return errNoTurn
 	}
-	return a.sendEntries(c, "", []store.Entry{*e}, "", frames != nil && *frames)
+	defer page.Close()
+	if len(page.Entries) == 0 {
+		return cmp.Or(refused, errNoTurn)
+	}
+	return a.sendEntries(c, "", page, "", frames != nil && *frames)
 }
-
-var errNoTurn = limit.Refuse(http.StatusNotFound, "this conversation has no turn with that id")

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/ttygate/ttygate/bridge/limit"
 )
@@ -17,6 +18,8 @@ const (
 	usualPage, largestPage = 50, 1000
 	// A page of large texts ends early, behind about this much.
 	maxPageBytes = 1 << 20
+
+	badCursor = "cursor must be the next of an earlier page of this list"
 )
 
 // A query reads a request's parameters, and keeps the first complaint.
@@ -30,10 +33,26 @@ func readQuery(c *Call, names ...string) *query {
 	values, err := url.ParseQuery(c.R.URL.RawQuery)
 	q := &query{Values: values}
 	q.require(err == nil, "the query is not valid: percent-encode its values")
+	known := "the parameters are " + strings.Join(names, ", ")
+	if len(names) == 0 {
+		known = "this route takes none"
+	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		q.require(slices.Contains(names, name), "unknown parameter %.15q: the parameters are %s", name, strings.Join(names, ", "))
+		q.require(slices.Contains(names, name), "unknown parameter %.15q: %s", name, known)
+		q.require(len(values[name]) == 1, "%s is given more than once", name)
+		q.require(utf8.ValidString(values.Get(name)), "%s is not UTF-8", name)
 	}
 	return q
+}
+
+// withoutQuery is for a route that takes no parameters.
+func withoutQuery(serve func(*Call) error) func(*Call) error {
+	return func(c *Call) error {
+		if q := readQuery(c); q.err != nil {
+			return q.err
+		}
+		return serve(c)
+	}
 }
 
 func (q *query) require(ok bool, complaint string, args ...any) {
@@ -57,8 +76,8 @@ func (q *query) flag(name string) *bool {
 // page returns the page's size, and reads its cursor into a position, which stays as it is on the first page.
 func (q *query) page(position any) (size int) {
 	if cursor := q.text("cursor"); cursor != "" {
-		encoded, err := base64.RawURLEncoding.DecodeString(cursor)
-		q.require(err == nil && json.Unmarshal(encoded, position) == nil, "cursor must be the next of an earlier page of this list")
+		encoded, _ := base64.RawURLEncoding.DecodeString(cursor)
+		q.require(json.Unmarshal(encoded, position) == nil && cursorAt(position) == cursor, badCursor)
 	}
 	if q.text("limit") == "" {
 		return usualPage

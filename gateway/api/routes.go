@@ -10,6 +10,7 @@ import (
 	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/limit"
+	"github.com/ttygate/ttygate/bridge/store"
 )
 
 // A Route is one method and path, and who may use it.
@@ -42,6 +43,21 @@ func (c *Call) Address() string {
 	return host
 }
 
+var (
+	errWithdrawn = limit.Refuse(http.StatusUnauthorized, "the credential has expired or been withdrawn")
+	errNotOwner  = limit.Refuse(http.StatusForbidden, "this credential is for another conversation")
+)
+
+// recheck asks again what the gateway did, for a call that has waited since: for its body, or for a deletion.
+func (c *Call) recheck(tx *store.Tx) error {
+	if !c.Caller.Live() {
+		return errWithdrawn
+	} else if !c.Grant.Covers(c.Conversation, func() string { return tx.Owner(c.Conversation) }) {
+		return errNotOwner
+	}
+	return nil
+}
+
 //go:embed openapi.json
 var description []byte
 
@@ -52,10 +68,10 @@ func (a *API) Routes() []Route {
 	forPages := []Route{
 		{Method: http.MethodGet, Path: "/openapi.json", Serve: describe},
 		{Method: http.MethodGet, Path: "/v1/conversations", Needs: auth.Manage, Serve: a.listConversations},
-		{Method: http.MethodPost, Path: "/v1/conversations", Needs: auth.Manage, Serve: a.createConversation},
-		{Method: http.MethodGet, Path: conversation, Needs: auth.Watch, Serve: a.getConversation},
-		{Method: http.MethodPatch, Path: conversation, Needs: auth.Manage, Serve: a.patchConversation},
-		{Method: http.MethodDelete, Path: conversation, Needs: auth.Manage, Serve: a.deleteConversation},
+		{Method: http.MethodPost, Path: "/v1/conversations", Needs: auth.Manage, Serve: withoutQuery(a.createConversation)},
+		{Method: http.MethodGet, Path: conversation, Needs: auth.Watch, Serve: withoutQuery(a.getConversation)},
+		{Method: http.MethodPatch, Path: conversation, Needs: auth.Manage, Serve: withoutQuery(a.patchConversation)},
+		{Method: http.MethodDelete, Path: conversation, Needs: auth.Manage, Serve: withoutQuery(a.deleteConversation)},
 		{Method: http.MethodGet, Path: conversation + "/history", Needs: auth.Watch, Serve: a.history},
 		{Method: http.MethodPost, Path: conversation + "/turns", Needs: auth.Chat, Serve: a.runTurn},
 		{Method: http.MethodGet, Path: conversation + "/turns/{turn}", Needs: auth.Watch, Serve: a.getTurn},
@@ -69,9 +85,9 @@ func (a *API) Routes() []Route {
 		Route{Method: http.MethodPost, Path: "/v1/tickets", Needs: auth.Mint, Serve: a.mintTicket},
 		Route{Method: http.MethodGet, Path: "/v1/schedules", Needs: auth.Administer, Serve: a.allSchedules},
 		Route{Method: http.MethodGet, Path: "/v1/usage", Needs: auth.Administer, Serve: a.usage},
-		Route{Method: http.MethodGet, Path: "/v1/subjects/{subject}", Needs: auth.Administer, Serve: a.getSubject},
-		Route{Method: http.MethodPut, Path: "/v1/subjects/{subject}", Needs: auth.Administer, Serve: a.putSubject},
-		Route{Method: http.MethodPost, Path: "/v1/subjects/{subject}/revoke", Needs: auth.Administer, Serve: a.revoke},
+		Route{Method: http.MethodGet, Path: "/v1/subjects/{subject}", Needs: auth.Administer, Serve: withoutQuery(a.getSubject)},
+		Route{Method: http.MethodPut, Path: "/v1/subjects/{subject}", Needs: auth.Administer, Serve: withoutQuery(a.putSubject)},
+		Route{Method: http.MethodPost, Path: "/v1/subjects/{subject}/revoke", Needs: auth.Administer, Serve: withoutQuery(a.revoke)},
 	)
 }
 

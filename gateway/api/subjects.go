@@ -50,8 +50,8 @@ func (a *API) mintTicket(c *Call) error {
 }
 
 func subjectOf(c *Call) (string, error) {
-	subject := strings.TrimSpace(c.R.PathValue("subject"))
-	if _, err := auth.ParseSubject(subject); err != nil {
+	subject, err := auth.ParseSubject(c.R.PathValue("subject"))
+	if err != nil {
 		return "", limit.Invalid("subject %v", err)
 	}
 	return subject, nil
@@ -84,6 +84,7 @@ func (a *API) putSubject(c *Call) error {
 	if err := cmp.Or(a.Hub.SetCap(subject, usd), a.Store.Sync()); err != nil {
 		return err
 	}
+	a.logChange(c, "cap set", func(e *zerolog.Event) { e.Str("capped", subject).Any("monthly_usd", usd) })
 	return a.getSubject(c)
 }
 
@@ -110,11 +111,15 @@ func (a *API) revoke(c *Call) error {
 }
 
 func (a *API) usage(c *Call) error {
-	var after struct{ Key *string }
+	var after struct {
+		By  string
+		Key *string
+	}
 	q := readQuery(c, "limit", "cursor", "by", "from", "to", "subject")
 	size, by := q.page(&after), cmp.Or(strings.ToLower(q.text("by")), "subject")
 	from, to := q.day("from", time.Time{}, 0), q.day("to", time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC), -time.Nanosecond)
 	q.require(slices.Contains([]string{"subject", "day", "model"}, by), "by must be subject, day or model")
+	q.require(after.Key == nil || after.By == by, badCursor)
 	q.require(!q.Has("subject") || q.text("subject") != "", "subject is blank")
 	if q.require(!to.Before(from.Truncate(24*time.Hour)), "to is before from"); q.err != nil {
 		return q.err
@@ -127,7 +132,10 @@ func (a *API) usage(c *Call) error {
 	for i, sum := range sums[:len(rows)] {
 		rows[i] = map[string]any{by: sum.Key, "turns": sum.Turns, "tokens": usageOf(sum.Usage).Tokens, "cost_usd": sum.Usage.CostUSD}
 	}
-	return sendPage(c, "usage", rows, len(sums) > size, func() any { return struct{ Key string }{sums[size-1].Key} })
+	return sendPage(c, "usage", rows, len(sums) > size, func() any {
+		after.By, after.Key = by, &sums[size-1].Key
+		return after
+	})
 }
 
 // day reads a UTC date, or a time, which it shifts: one that ends a range at midnight leaves out the day that begins then.

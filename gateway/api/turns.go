@@ -2,10 +2,12 @@ package api
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"mime"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,37 +15,11 @@ import (
 	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/bridge/store"
-	"github.com/ttygate/ttygate/bridge/transcript"
 )
 
-const (
-	uploadTimeout = 5 * time.Minute // as for a socket's message
-	// Well below the 60 s after which proxies give up on a silent answer.
-	keepAliveEvery = 15 * time.Second
-)
+const uploadTimeout = 5 * time.Minute // as for a socket's message
 
-var (
-	asEvents = &transcript.Framing{Header: func(dst []byte, _ int) []byte { return append(dst, "data: "...) }, Trailer: []byte("\n\n")}
-	asBody   = &transcript.Framing{Header: func(dst []byte, _ int) []byte { return dst }, Trailer: []byte("\n")}
-
-	buffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
-
-	errWithdrawn = limit.Refuse(http.StatusUnauthorized, "the credential has expired or been withdrawn")
-)
-
-// A waiter is the sink of a caller who awaits a turn.
-type waiter struct{ news, evicted chan struct{} }
-
-func (w waiter) Flush()                { signal(w.news) }
-func (w waiter) FlushLater()           { signal(w.news) }
-func (w waiter) Evict(bridge.Eviction) { signal(w.evicted) }
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+var buffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
 
 // Upload spools a request's body, which the caller closes even after an error.
 func (a *API) Upload(c *Call, most int64) (*bridge.Spooled, error) {
@@ -58,101 +34,56 @@ func (a *API) Upload(c *Call, most int64) (*bridge.Spooled, error) {
 	return body, bodyError(err)
 }
 
+// isText says which of its two forms a turn's body has. It refuses what the agent would be sent garbled.
+func isText(c *Call) (bool, error) {
+	mediaType, parameters, _ := mime.ParseMediaType(c.R.Header.Get("Content-Type"))
+	if encoding := c.R.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return false, limit.Refuse(http.StatusUnsupportedMediaType, "Content-Encoding must be left out: send the body uncompressed")
+	}
+	if mediaType == "text/plain" && !slices.Contains([]string{"", "utf-8", "utf8", "us-ascii", "utf-16"}, strings.ToLower(parameters["charset"])) {
+		return false, limit.Refuse(http.StatusUnsupportedMediaType, "the charset in Content-Type must be utf-8")
+	}
+	return mediaType == "text/plain", nil
+}
+
 func (a *API) runTurn(c *Call) error {
 	q := readQuery(c, "id")
-	mediaType, _, _ := mime.ParseMediaType(c.R.Header.Get("Content-Type"))
-	request := bridge.Request{
-		Caller: c.Caller, Conversation: c.Conversation, IsText: mediaType == "text/plain", ID: q.Get("id"), Stream: hasToken(c, "Accept", "text/event-stream"),
-	}
-	if q.require(request.IsText || request.ID == "", "id goes in the body, unless that is text/plain"); q.err != nil {
-		return q.err
+	request := bridge.Request{Caller: c.Caller, Conversation: c.Conversation, ID: q.Get("id"), Stream: hasToken(c, "Accept", "text/event-stream")}
+	var err error
+	request.IsText, err = isText(c)
+	q.require(request.IsText || request.ID == "", "id goes in the body, unless that is text/plain")
+	if err := cmp.Or(err, q.err); err != nil {
+		return err
 	}
 	if err := a.Sockets.Take(c.Caller.Holder, 1); err != nil { // it holds a connection as long as a socket may
 		return err
 	}
 	defer a.Sockets.Give(c.Caller.Holder, 1)
 
-	sink := waiter{make(chan struct{}, 1), make(chan struct{}, 1)}
-	var session *bridge.Session
-	body, err := a.Upload(c, a.MaxMessage)
-	if request.Body = body; err == nil {
-		session, err = a.Hub.Submit(request, sink)
+	w := &waiter{call: c, news: make(chan struct{}, 1)}
+	if request.Body, err = a.Upload(c, a.MaxMessage); err == nil {
+		w.session, err = a.Hub.Submit(request, w)
 	}
-	if body.Close(); err != nil {
+	if request.Body.Close(); err != nil {
+		if refusal, ok := errors.AsType[*limit.Refusal](err); ok && refusal.Status == http.StatusBadRequest && !request.IsText && !hasToken(c, "Content-Type", "json") {
+			return limit.Invalid("%v; to send the body as text, give the header Content-Type: text/plain", err)
+		}
 		return err
 	}
-	defer session.Close()
+	defer w.session.Close()
 
-	// A refusal or a command's answer may not be kept, so it is given at once.
-	outcome := session.Outcome()
-	if immediate := outcome.Status == "rejected" || outcome.Cause == "command"; !immediate && hasToken(c, "Prefer", "respond-async") {
+	outcome := w.session.Outcome()
+	if hasToken(c, "Prefer", "respond-async") && w.session.Kept() {
 		c.W.Header().Set("Preference-Applied", "respond-async")
 		c.W.Header().Set("Location", "turns/"+url.PathEscape(outcome.ID))
 		return c.Send(http.StatusAccepted, map[string]string{"id": outcome.ID})
 	}
-	return relay(c, session, sink, request.Stream && outcome.Status != "rejected")
+	w.stream = request.Stream && outcome.Status != "rejected" // which has a status of its own to give
+	return w.relay()
 }
 
 func hasToken(c *Call, header, token string) bool {
 	return strings.Contains(strings.ToLower(strings.Join(c.R.Header.Values(header), ",")), token)
-}
-
-// relay writes what a session takes, until its turn has ended or its caller has gone.
-func relay(c *Call, session *bridge.Session, sink waiter, stream bool) error {
-	framing, begun, control := asBody, stream, http.NewResponseController(c.W)
-	if stream {
-		framing = asEvents
-		c.W.Header().Set("X-Accel-Buffering", "no") // else nginx holds the events back
-		c.begin(http.StatusOK, "text/event-stream")
-	}
-	fail := func(why error) error {
-		if begun {
-			panic(http.ErrAbortHandler) // half an answer must not look whole
-		}
-		return why
-	}
-	keepAlive := time.NewTicker(keepAliveEvery)
-	defer keepAlive.Stop()
-	for {
-		buffer := buffers.Get().(*[16 << 10]byte)
-		batch := session.Reader().Take(buffer[:0], framing)
-		var err error
-		if len(batch.Bytes) > 0 {
-			if !begun {
-				c.begin(session.Outcome().HTTPStatus(), "application/json")
-			}
-			begun = true
-			_, err = c.W.Write(batch.Bytes)
-		}
-		buffers.Put(buffer)
-		switch {
-		case err != nil:
-			return nil
-		case len(sink.evicted) > 0, batch.More && !c.Caller.Live():
-			return fail(errWithdrawn)
-		case batch.Ended && (batch.Err != nil || !begun):
-			return fail(limit.Refuse(http.StatusConflict, "the conversation was deleted"))
-		case batch.Ended:
-			return nil
-		case batch.More:
-			continue
-		case stream:
-			_ = control.Flush() // the next write fails too
-		}
-		select {
-		case <-sink.news:
-		case <-sink.evicted:
-			return fail(errWithdrawn)
-		case <-c.R.Context().Done():
-			return nil
-		case <-keepAlive.C:
-			if !c.Caller.Live() {
-				return fail(errWithdrawn)
-			} else if stream {
-				_, _ = io.WriteString(c.W, ": keep-alive\n\n")
-			}
-		}
-	}
 }
 
 func (a *API) cancel(c *Call) error {
@@ -172,6 +103,9 @@ func (a *API) cancel(c *Call) error {
 		if id == "" { // which must not stop every turn
 			return limit.Invalid("id is blank: leave it out to stop all turns")
 		}
+	}
+	if refused, _ := store.Read(a.Store, c.recheck); refused != nil { // a failing store must not keep a turn from being stopped
+		return refused
 	}
 	stopped, err := a.Hub.Cancel(c.Conversation, id)
 	if err != nil {
