@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/ed25519"
 	"encoding/base64"
 	"errors"
@@ -22,32 +23,34 @@ import (
 
 	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge/operator/demo"
+	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/gateway/api"
 	"github.com/ttygate/ttygate/test/harness"
 )
 
 const (
 	anyone    = "anyone"
-	sockets   = "token chat watch jwt"
+	managers  = "token all own own-jwt"
+	chatters  = managers + " chat jwt"
+	readers   = chatters + " watch"
 	notifiers = "token notify"
 )
 
 // Who may use each route. Every other credential must be refused.
 var access = map[string]string{
-	"main GET /tty": sockets,
-	"main GET /v1/conversations/{conversation}/files/{artifact}": sockets,
+	"main GET /tty": readers,
+	"main GET /v1/conversations/{conversation}/files/{artifact}": readers,
 	"main POST /v1/tickets": "token",
 
-	"main GET /openapi.json":                                 anyone,
-	"main GET /v1/conversations":                             "token",
-	"main POST /v1/conversations":                            "token",
-	"main GET /v1/conversations/{conversation}":              sockets,
-	"main PATCH /v1/conversations/{conversation}":            "token",
-	"main DELETE /v1/conversations/{conversation}":           "token",
-	"main GET /v1/conversations/{conversation}/history":      sockets,
-	"main POST /v1/conversations/{conversation}/turns":       "token chat jwt",
-	"main GET /v1/conversations/{conversation}/turns/{turn}": sockets,
-	"main POST /v1/conversations/{conversation}/cancel":      "token chat jwt",
+	"main GET /v1/conversations":                             managers + " own-another's own-unused",
+	"main POST /v1/conversations":                            managers + " own-another's own-unused",
+	"main GET /v1/conversations/{conversation}":              readers,
+	"main PATCH /v1/conversations/{conversation}":            managers,
+	"main DELETE /v1/conversations/{conversation}":           managers,
+	"main GET /v1/conversations/{conversation}/history":      readers,
+	"main POST /v1/conversations/{conversation}/turns":       chatters,
+	"main GET /v1/conversations/{conversation}/turns/{turn}": readers,
+	"main POST /v1/conversations/{conversation}/cancel":      chatters,
 	"main GET /v1/schedules":                                 "token",
 	"main GET /v1/usage":                                     "token",
 	"main GET /v1/subjects/{subject}":                        "token",
@@ -61,8 +64,9 @@ var access = map[string]string{
 	"main DELETE /v1/conversations/{conversation}/schedules/{schedule}": notifiers,
 
 	"main GET /":               anyone,
-	"main GET /client.js":      anyone,
+	"main GET /{library}.js":   anyone,
 	"main GET /console/{file}": anyone,
+	"main GET /openapi.json":   anyone,
 
 	"main GET /gui/v1/info":                                          "operator",
 	"main GET /gui/v1/models":                                        "operator",
@@ -92,7 +96,7 @@ var access = map[string]string{
 	"admin GET /idle":    anyone,
 }
 
-var unknownCredentials = []string{"none", "wrong", "in the URL", "expired jwt", "jwt for another audience"}
+var unknownCredentials = []string{"none", "wrong", "in the URL", "expired jwt", "jwt for another audience", "revoked"}
 
 // startWithCredentials returns a gateway and one credential of every kind, for the conversation "x" unless they say otherwise.
 func startWithCredentials(t *testing.T) (*testGateway, map[string]string) {
@@ -103,38 +107,82 @@ func startWithCredentials(t *testing.T) (*testGateway, map[string]string) {
 	t.Cleanup(keys.Close)
 	g := startGateway(t, demo.Options{}, auth.Config{JWKSURL: keys.URL, Issuer: "platform", Audience: "agent"})
 
-	signed := func(conversation, audience string, ttl time.Duration) string {
+	signed := func(conversation any, scope, audience string, ttl time.Duration) string {
 		unsigned := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{
-			"iss": "platform", "aud": audience, "sub": "user", "exp": time.Now().Add(ttl).Unix(), "conversation_id": conversation, "scope": "chat",
+			"iss": "platform", "aud": audience, "sub": "ann", "exp": time.Now().Add(ttl).Unix(), "conversation_id": conversation, "scope": scope,
 		})
 		unsigned.Header["kid"] = "k"
 		return must(unsigned.SignedString(private))
 	}
-	ticket := func(conversation, scope string) string {
-		body := harness.Object{"conversation_id": conversation, "scope": scope}
+	ticket := func(conversation any, scope, subject string) string {
+		body := harness.Object{"conversation_id": conversation, "scope": scope, "subject": subject}
 		return harness.Request(t, g.client, http.MethodPost, "https://"+g.main+"/v1/tickets", token, body).Text("ticket")
 	}
+	defer g.config.Authority.Revoke("banned")
 	return g, map[string]string{
 		"none": "", "in the URL": "", "wrong": "wrong-token-0123456789",
-		"token": token, "notify": notifyToken, "operator": operatorToken,
-		"chat": ticket("x", "chat"), "watch": ticket("x", "watch"), "ticket for y": ticket("y", "chat"),
-		"jwt": signed("x", "agent", time.Hour), "jwt for y": signed("y", "agent", time.Hour),
-		"expired jwt": signed("x", "agent", -time.Hour), "jwt for another audience": signed("x", "other", time.Hour),
+		"token": token, "notify": notifyToken, "operator": operatorToken, "all": ticket(nil, "all", ""), "revoked": ticket(nil, "all", "banned"),
+		"chat": ticket("x", "chat", "ann"), "watch": ticket("x", "watch", "ann"), "ticket for y": ticket("y", "chat", "ann"),
+		"own": ticket(nil, "own", "ann"), "own-another's": ticket(nil, "own", "bob"), "own-unused": ticket(nil, "own", "ann"),
+		"jwt": signed("x", "chat", "agent", time.Hour), "jwt for y": signed("y", "chat", "agent", time.Hour), "own-jwt": signed(nil, "own", "agent", time.Hour),
+		"expired jwt": signed("x", "chat", "agent", -time.Hour), "jwt for another audience": signed("x", "chat", "other", time.Hour),
 	}
 }
 
+// nameOf makes one route of the console's many files, and one of the libraries.
+func nameOf(listener string, rt api.Route) string {
+	path := regexp.MustCompile(`^/console/.+`).ReplaceAllString(rt.Path, "/console/{file}")
+	return listener + " " + rt.Method + " " + regexp.MustCompile(`^/[\w-]+\.js$`).ReplaceAllString(path, "/{library}.js")
+}
+
+var pathValue = regexp.MustCompile(`\{\w+\}`)
+
+func TestOpenAPIHasEveryRouteAndNoOther(t *testing.T) {
+	g := startGateway(t, demo.Options{}, auth.Config{})
+	described := map[string]bool{}
+	for path, item := range harness.Request(t, g.client, http.MethodGet, "https://"+g.main+"/openapi.json", "", nil).Get("paths").(harness.Object) {
+		for method := range item.(harness.Object) {
+			if method != "parameters" && method != "servers" {
+				described[strings.ToUpper(method)+" "+pathValue.ReplaceAllString(path, "{}")] = false
+			}
+		}
+	}
+	for _, rt := range append(g.mainRoutes(), g.adminRoutes()...) {
+		name := rt.Method + " " + pathValue.ReplaceAllString(rt.Path, "{}")
+		if _, found := described[name]; !found && !strings.HasPrefix(rt.Path, "/console/") { // only the page loads those
+			t.Errorf("openapi.json lacks %s", name)
+		}
+		described[name] = true
+	}
+	for name, served := range described {
+		if !served {
+			t.Errorf("openapi.json has %s, which is not served", name)
+		}
+	}
+}
+
+// The query is for the socket. The routes that change a conversation refuse it once past the guard, and so change nothing.
 func TestEveryRouteWithEveryCredential(t *testing.T) {
 	g, credentials := startWithCredentials(t)
+	err := g.config.Store.Update(func(tx *store.Tx) error {
+		tx.Create("x")
+		tx.Label("x", nil, new("ann"))
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
 	untried := maps.Clone(access)
 	try := func(listener, base string, routes []api.Route) {
 		for _, rt := range routes {
-			name := listener + " " + rt.Method + " " + regexp.MustCompile(`^/console/.+`).ReplaceAllString(rt.Path, "/console/{file}")
+			name := nameOf(listener, rt)
 			allowed, listed := access[name]
 			if delete(untried, name); !listed {
 				t.Errorf("%s is missing from the table", name)
 			}
 			for kind, credential := range credentials {
-				target := base + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(rt.Path, "x") + "?conversation_id=x"
+				id := cmp.Or(map[string]string{"own-unused": "unused"}[kind], "x")
+				target := base + pathValue.ReplaceAllString(rt.Path, id) + "?conversation_id=" + id
 				if kind == "in the URL" {
 					target += "&token=" + url.QueryEscape(token) + "&access_token=" + url.QueryEscape(operatorToken)
 				}
