@@ -33,7 +33,9 @@ type waiter struct {
 	news    chan struct{} // never closed
 	evicted atomic.Bool
 
-	begun, midFrame bool // relay's
+	// Only relay's.
+	outcome         bridge.Outcome
+	begun, midFrame bool
 }
 
 func (w *waiter) Flush() { w.FlushLater() }
@@ -97,6 +99,7 @@ func (w *waiter) pass() (transcript.Batch, error) {
 		framing = asEvents
 	}
 	batch := w.session.Reader().Take(buffer[:0], framing)
+	w.outcome = w.session.Outcome() // under the conversation's lock, so whatever has ended the reader is done
 	switch {
 	case !w.call.Caller.Live():
 		return batch, errWithdrawn
@@ -111,12 +114,11 @@ func (w *waiter) pass() (transcript.Batch, error) {
 
 func (w *waiter) write(frames []byte) error {
 	if !w.begun {
-		outcome := w.session.Outcome()
-		if outcome.WorthRetrying() {
+		if w.outcome.WorthRetrying() {
 			w.call.W.Header().Set("Retry-After", "5")
 		}
 		w.begun = true
-		w.call.begin(outcome.HTTPStatus(), "application/json")
+		w.call.begin(w.outcome.HTTPStatus(), "application/json")
 	}
 	_, err := w.call.W.Write(frames)
 	return err
@@ -124,7 +126,7 @@ func (w *waiter) write(frames []byte) error {
 
 // endErased is for a turn whose frames went before the caller had taken them all.
 func (w *waiter) endErased() error {
-	result := w.session.Outcome().ErasedResult()
+	result := w.outcome.ErasedResult()
 	if result == nil || w.midFrame || w.begun && !w.stream {
 		return w.fail(errErased)
 	} else if w.stream {
