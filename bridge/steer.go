@@ -21,7 +21,7 @@ const (
 	// The agent settles live input by the end of the turn. The next one waits this long for word of that.
 	settleSteerWithin = 2 * time.Second
 	// Each is a request of its own that may stay open, so only a head start keeps them in order.
-	steerHeadStart = 50 * time.Millisecond
+	steerHeadStart = 500 * time.Millisecond
 	// For an agent that never says when it has asked its model.
 	startWithin = 5 * time.Second
 )

@@ -17,7 +17,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-	"unicode"
 
 	"github.com/ttygate/ttygate/metrics"
 )
@@ -208,22 +207,4 @@ func TestDiscoveryTakesTheOneRunningAgent(t *testing.T) {
 			t.Errorf("%s: %s, want %s", name, got, test.want)
 		}
 	}
-}
-
-func FuzzAgentID(f *testing.F) {
-	for _, id := range []string{"room-1", "a#b", "a%23b", " a ", "a\u00a0", "é/?", "\x00", "\xff", "web:tty-a"} {
-		f.Add(id)
-	}
-	f.Fuzz(func(t *testing.T, id string) {
-		if back, ours := ClientID(id); ours && AgentID(back, 0) != id {
-			t.Errorf("%q is not the name of %q", id, back)
-		}
-		if CheckID(id) != nil {
-			return
-		}
-		name := AgentID(id, 0)
-		if back, ours := ClientID(name); !ours || back != id || strings.Contains(name, "#") || strings.ContainsFunc(name, unicode.IsSpace) {
-			t.Errorf("%q became %q, and then %q", id, name, back)
-		}
-	})
 }

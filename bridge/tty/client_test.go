@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"reflect"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/ttygate/ttygate/bridge/operator"
 )
@@ -147,6 +149,65 @@ func FuzzParseFrame(f *testing.F) {
 		for _, a := range request.Attachments {
 			if _, err := base64.StdEncoding.Strict().DecodeString(a.Data); err != nil {
 				t.Fatalf("%q is not canonical: %v", a.Data, err)
+			}
+		}
+	})
+}
+
+func TestBodiesOfHTTPTurns(t *testing.T) {
+	asText := func(id string) func([]byte) (*Frame, error) {
+		return func(body []byte) (*Frame, error) { return ParseText(body, id) }
+	}
+	for _, test := range []struct {
+		parse      func([]byte) (*Frame, error)
+		body, want string // the id and the text, or a part of the error
+	}{
+		{ParseInput, `{"text":"a","id":7}`, "7:a"},
+		{ParseInput, "\uFEFF" + `{"type":"Input","text":"a"}` + "\r\n", ":a"},
+		{ParseInput, `{"type":"cancel"}`, "type must be input"},
+		{ParseInput, `{"prompt":"a"}`, `unknown field "prompt"`},
+		{ParseInput, `{"text":"a"} {}`, "not valid JSON"},
+		{ParseInput, `"a"`, "must be a JSON object"},
+		{ParseInput, `{}`, "blank"},
+		{asText("x"), `{"text":"a"}`, `x:{"text":"a"}`},
+		{asText(""), "\uFEFFa\r\n", ":a\r\n"},
+		{asText(""), "\xff\xfea\x00\xe9\x00", ":aé"},
+		{asText(""), "caf\xe9", ":caf\uFFFD"},
+		{asText(""), "\uFEFF \r\n", "blank"},
+		{asText(""), strings.Repeat("a", MaxTextBytes+1), "text is over"},
+		{asText(strings.Repeat("x", 129)), "a", "id is over 128"},
+		{asText("\xff"), "a", "id must be UTF-8"},
+	} {
+		f, err := test.parse([]byte(test.body))
+		if got := f.ID + ":" + f.Text; err == nil && got != test.want || err != nil && !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%.40q gave %.40q (%v), want %q", test.body, got, err, test.want)
+		}
+	}
+}
+
+// The message may be mapped read-only, and unmapped once its attachments have been encoded.
+func FuzzParseInput(f *testing.F) {
+	f.Add([]byte(`{"id":1,"text":"a\n","model":"m","effort":"low","files":[{"name":"n","mediaType":"text/csv","data":"QQ"}]}`), "id")
+	f.Add([]byte(`{"type":"answer","interactionId":"a","answers":[{"questionId":"q","selectedOptionIds":["o"],"customReply":"x"}]}`), "")
+	f.Add([]byte(`{"type":"auth","token":"t"}`), "\xff")
+	f.Add([]byte("\xfe\xff\x00a"), "")
+	f.Fuzz(func(t *testing.T, body []byte, id string) {
+		for _, parse := range []func([]byte) (*Frame, error){ParseInput, ParseFrame, func(body []byte) (*Frame, error) { return ParseText(body, id) }} {
+			message := bytes.Clone(body)
+			frame, err := parse(message)
+			if err == nil && frame.Type == "input" {
+				if !utf8.ValidString(frame.Text+frame.ID) || strings.TrimSpace(frame.Text) == "" && frame.Attachments == nil {
+					t.Fatalf("took %+v", frame)
+				}
+				err = operator.EncodeInput(io.Discard, frame.Text, frame.Attachments)
+			}
+			if !bytes.Equal(message, body) {
+				t.Fatal("the message was changed")
+			}
+			before := fmt.Sprint(*frame, err)
+			clear(message)
+			if after := fmt.Sprint(*frame, err); after != before {
+				t.Fatalf("%q points into the message", before)
 			}
 		}
 	})

@@ -35,7 +35,7 @@ func describeImages(text []byte) []byte {
 			continue
 		}
 		kind := cmp.Or(string(imageType.Find(ending)), string(imageType.Find(text[found[0]:found[1]])), signatures[string(data[:4])], "image")
-		kib := (len(data)/4*3 + 1023) / 1024
+		kib := (len(bytes.TrimRight(data, "="))*3/4 + 1023) / 1024
 		done, text = append(append(done, text[:found[0]]...), fmt.Sprintf("[%s, %d KiB]", kind, kib)...), rest[len(ending):]
 	}
 }

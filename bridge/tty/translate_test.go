@@ -182,6 +182,59 @@ func TestOddStreams(t *testing.T) {
 	}
 }
 
+func TestUsage(t *testing.T) {
+	var (
+		attempt = event(`"type":"provider_status","kind":"request_started"`)
+		retry   = event(`"type":"provider_status","kind":"retry_started"`) + attempt
+		round   = event(`"type":"runtime_telemetry","kind":"context_usage","data":{"costUsd":0.25,"tokens":{"input":10,"cacheRead":1}}`)
+		update  = func(fields string) string { return event(`"type":"usage_update",` + fields) }
+		finish  = func(usage string) string { return `{"kind":"finish","metadata":{"runtime":{"usage":` + usage + `}}}` }
+		totals  = update(`"cumulativeUsd":2,"tokens":{"input":30}`)
+	)
+	for name, test := range map[string]struct {
+		stream string
+		want   Usage
+	}{
+		"rounds add up":                {round + round, Usage{Input: 20, CacheRead: 2, CostUSD: 0.5}},
+		"totals replace them":          {round + update(`"cumulativeUsd":0.5`) + totals + totals, Usage{Input: 30, CostUSD: 2}},
+		"later rounds add to totals":   {totals + round, Usage{Input: 40, CacheRead: 1, CostUSD: 2.25}},
+		"attempts add up":              {round + retry + totals + retry + totals, Usage{Input: 70, CacheRead: 1, CostUSD: 4.25}},
+		"only a part of the cost":      {update(`"cumulativeUsd":null,"knownCostUsd":1,"tokens":{"output":3}`), Usage{Output: 3, CostUSD: 1}},
+		"totals with no cost":          {round + update(`"cumulativeUsd":null,"tokens":{"input":30}`), Usage{Input: 30, CostUSD: 0.25}},
+		"totals with no tokens":        {round + update(`"cumulativeUsd":1`), Usage{Input: 10, CacheRead: 1, CostUSD: 1}},
+		"totals only in the finish":    {totals + retry + round + finish(`{"input_tokens":5,"cost_usd":1}`), Usage{Input: 35, CostUSD: 3}},
+		"a finish that repeats totals": {totals + finish(`{"input_tokens":30,"cost_usd":2}`), Usage{Input: 30, CostUSD: 2}},
+		"a finish that knows nothing":  {round + finish(`{"input_tokens":null,"cost_usd":null}`), Usage{Input: 10, CacheRead: 1, CostUSD: 0.25}},
+	} {
+		var translator Translator
+		if err := translator.Feed(new(Batch), []byte(attempt+test.stream)); err != nil || translator.Usage != test.want {
+			t.Errorf("%s: %+v (%v), want %+v", name, translator.Usage, err, test.want)
+		}
+	}
+}
+
+func TestTheModelIsAwaitedWheneverNoToolRuns(t *testing.T) {
+	started := func(id string) string { return event(`"type":"tool_call_started","id":"` + id + `"`) }
+	steered := event(`"type":"tool_call_started","id":"live-input:1","metadata":{"synthetic":true}`)
+	for name, test := range map[string]struct {
+		stream string
+		awaits bool
+	}{
+		"at first":                {"", true},
+		"in mid-text":             {say("a"), true},
+		"with steering queued":    {say("a") + steered, true},
+		"in a tool":               {started("1"), false},
+		"after one of two":        {started("1") + call("2", "Bash"), false},
+		"after a tool":            {call("1", "Bash"), true},
+		"after a lost completion": {started("1") + say("a") + call("2", "Bash"), true},
+	} {
+		var translator Translator
+		if err := translator.Feed(new(Batch), []byte(test.stream)); err != nil || translator.AwaitsModel() != test.awaits {
+			t.Errorf("%s: %v (%v)", name, translator.AwaitsModel(), err)
+		}
+	}
+}
+
 func TestLinesThatAreNotObjectsEndTheStream(t *testing.T) {
 	for _, bad := range []string{`<html>`, `[]`, `"x"`, `{"kind":"append"`, `{"kind":"append","delta":"a"} x`, "{\"kind\":\"append\",\"delta\":\"\x01\"}", `{"kind":"append","delta":"\q"}`, `{"a":1,}`} {
 		if _, err := translate([]byte(bad)); !errors.Is(err, operator.ErrNotJSON) {

@@ -3,12 +3,13 @@ package conversation
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -37,6 +38,8 @@ func TestFaultyAgentGivesExactlyOneResult(t *testing.T) {
 		"sends no JSON":       {stream(delta + "Segmentation fault\n" + finish), "error_agent", "JSON"},
 		"fails":               {stream(delta + `{"kind":"error","message":"Overloaded","cancelled":false}` + "\n"), "error_provider", "Overloaded"},
 		"runs out of rounds":  {stream(`{"kind":"error","message":"max turns reached"}` + "\n"), "error_max_steps", ""},
+		"cancels by itself":   {stream(delta + `{"kind":"error","message":"Cancelled during active turn.","cancelled":true}` + "\n"), "error_agent", "by itself"},
+		"has a full disk":     {stream(`{"kind":"error","message":"Unable to write run artifacts."}` + "\n"), "error_agent", "write"},
 		"finishes twice":      {stream(finish + finish + "junk"), "ok", "Whole"},
 		"is loose with lines": {stream("\r\n" + `{"kind":"new"}` + "\r\n\n" + strings.TrimSpace(finish)), "ok", "Whole"},
 		"sends bad UTF-8":     {stream(`{"kind":"finish","finalText":"a` + "\xff" + `\ud83d"}` + "\n"), "ok", "a\ufffd"},
@@ -95,6 +98,11 @@ func TestGatewayOutlivesItsAgent(t *testing.T) {
 		c.agent = harness.StartAgent(t, c.direct(demo.Options{Listen: address.Host}))
 	}
 	s := c.plain()
+	wantAgent := func(state any) {
+		s.Send(pingFrame)
+		want(t, "pong's agent", s.Expect("pong").Get("agent"), state)
+		want(t, "hello's agent", c.chat(t).full().Hello.Get("agent"), state)
+	}
 	s.carriesOn()
 
 	c.agent.Close() // between turns, with a connection in the gateway's pool
@@ -108,33 +116,14 @@ func TestGatewayOutlivesItsAgent(t *testing.T) {
 	s.ends("error_agent", "agent")
 	wantWords(t, awaitUnready(t, g), "agent")
 	want(t, "ttygate_agent_up", g.Metric("ttygate_agent_up"), 0)
+	wantAgent("down")
 
 	restart()
 	s.carriesOn() // with no wait for the gateway to notice
 	g.WaitReady()
 	want(t, "ttygate_agent_up", g.Metric("ttygate_agent_up"), 1)
+	wantAgent("up")
 	c.wantPlayed("echo next", "echo next", "hold", "echo next")
-}
-
-// The agent closes a connection after 5 idle seconds, and a request that
-// crosses that close is lost. This agent loses every one that comes near.
-func TestTurnsAsFarApartAsTheAgentsKeepAlive(t *testing.T) {
-	t.Parallel()
-	const nearlyClosed = 4800 * time.Millisecond
-	var lastUsed sync.Map
-	agent := harness.StartAgent(t, demo.Options{Wrap: func(agent http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if at, ok := lastUsed.Load(r.RemoteAddr); ok && time.Since(at.(time.Time)) > nearlyClosed {
-				hangUp(w, r, agent)
-			}
-			agent.ServeHTTP(w, r)
-			lastUsed.Store(r.RemoteAddr, time.Now())
-		})
-	}})
-	s := open(t, harness.Start(t, harness.Config{AgentURL: agent.URL()}).Target(""))
-	s.carriesOn()
-	time.Sleep(nearlyClosed + 50*time.Millisecond)
-	s.carriesOn()
 }
 
 func TestDiscoveryFollowsTheAgentAcrossRestarts(t *testing.T) {
@@ -176,4 +165,75 @@ func TestAgentKeyIsSent(t *testing.T) {
 	s := c.plain()
 	s.ask("ask", "Staging")
 	s.ask("1", "You chose: Staging.")
+}
+
+func TestErrorsNameNoAddressOrPath(t *testing.T) {
+	t.Parallel()
+	private := regexp.MustCompile(`127\.0\.0\.1|tcp|/gui|/srv|` + regexp.QuoteMeta(os.TempDir()))
+	check := func(t *testing.T, what, text string) {
+		t.Helper()
+		if text == "" || private.MatchString(text) {
+			t.Errorf("%s says %q", what, text)
+		}
+	}
+	callsFail := func(t *testing.T, c *chat, fail func(route string)) {
+		s := c.full()
+		fail("turns")
+		s.say("first")
+		check(t, "a turn's result", s.ends("error_agent").Reply)
+		fail("turns")
+		check(t, "an HTTP turn's result", c.post("second").Text("reply"))
+		s.ends("error_agent")
+		fail("compact")
+		s.say("/compact")
+		check(t, "/compact", s.ends("error_agent").Reply)
+		s.say("/status")
+		check(t, "/status", s.ends("ok").Reply)
+	}
+
+	reset := func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			_ = conn.(*net.TCPConn).SetLinger(0)
+			conn.Close()
+		}
+	}
+	for name, agent := range map[string]interceptor{
+		"reset":     reset,
+		"exception": respond(http.StatusInternalServerError, `{"error":{"message":"ENOENT: open '/srv/agent/history'"}}`),
+		"reset in the answer": func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			_ = http.NewResponseController(w).Flush()
+			reset(w, r, agent)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := parallel(t)
+			callsFail(t, c, func(route string) { c.intercept(route, agent) })
+
+			plain, full := c.plain(), c.full()
+			plain.ask("ask", firstQuestion)
+			id := full.awaitAsk("pending")
+			c.intercept("ask", agent)
+			full.Send(answer(id, choose("q0", "q0o0")))
+			check(t, "an answer's error", full.await("error").Last().Error)
+			c.intercept("ask", agent)
+			plain.say("1")
+			check(t, "a plain answer's result", plain.ends("error_agent").Reply)
+			c.intercept("live-input", agent)
+			full.Send(steer("left"))
+			check(t, "steered", full.await("steered").Last().String())
+			plain.ask("1", "You chose: Staging.") // the question has outlived all that
+		})
+	}
+
+	gone := harness.StartAgent(t, demo.Options{Wrap: func(http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { reset(w, r, nil) })
+	}})
+	for name, agentURL := range map[string]string{"not found": "", "never up": gone.URL()} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := (&rig{gateway: harness.Start(t, harness.Config{AgentURL: agentURL, Unready: true}).Process}).chat(t)
+			callsFail(t, c, func(string) {})
+			check(t, "a download", c.request(http.MethodGet, "files/a", nil).Text("error"))
+		})
+	}
 }

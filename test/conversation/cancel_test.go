@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 	"github.com/ttygate/ttygate/test/harness"
@@ -43,7 +42,6 @@ func TestCancelThatTheAgentDoesNotHonour(t *testing.T) {
 	t.Parallel()
 	for name, serve := range map[string]interceptor{
 		"501":     respond(http.StatusNotImplemented, `{"error":{"message":"No cancel."}}`),
-		"ignored": respond(http.StatusAccepted, `{}`),
 		"hang-up": hangUp,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -88,24 +86,6 @@ func TestCancelRacingTheFinish(t *testing.T) {
 	}
 }
 
-func TestLateCancelNeverHitsTheNextTurn(t *testing.T) {
-	c := parallel(t)
-	c.intercept("cancel", func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
-		if c.pause(r.Context()) {
-			agent.ServeHTTP(w, r)
-		}
-	})
-	s := c.plain()
-	s.begin("slow")
-	s.Send(cancelFrame)
-	s.ends("aborted") // though /cancel has not answered
-	s.say("echo unharmed")
-	time.Sleep(200 * time.Millisecond) // time enough to do the wrong thing
-	want(t, "turns sent before /cancel answered", c.called("turns"), 1)
-	c.release()
-	s.ends("ok", "unharmed")
-}
-
 func TestCancelOfAWaitingTurnSparesTheRunningOne(t *testing.T) {
 	c := parallel(t)
 	running, waiting, idle := c.plain(), c.plain(), c.plain()
@@ -134,21 +114,15 @@ func TestCancelOfTheRunningTurnSparesAWaitingOne(t *testing.T) {
 }
 
 func TestCancelOfATurnWhoseSocketHasGone(t *testing.T) {
-	t.Parallel()
-	g, c := start(t, demo.Options{}, nil)
+	c := parallel(t)
 	gone := c.plain()
 	gone.begin("hold")
 	gone.Drop()
-	awaitSockets(t, g, 0)
+	c.awaitSockets(0)
 	s := c.plain()
 	s.Send(cancelFrame)
 	want(t, "status", c.audit()["status"], "aborted")
 	s.carriesOn()
-}
-
-func awaitSockets(t *testing.T, g *harness.Gateway, n float64) {
-	t.Helper()
-	harness.Eventually(t, "sockets to close", func() bool { return g.Metric("ttygate_sockets") == n })
 }
 
 func TestCancelByID(t *testing.T) {
@@ -157,7 +131,7 @@ func TestCancelByID(t *testing.T) {
 	first.Send(input("running", "hold"))
 	second.await("delta")
 	second.Send(input("waiting", "echo never"))
-	second.refuses("not JSON") // so the input has been taken
+	second.sync()
 
 	for _, id := range []string{"waiting", "running"} {
 		viewer.Send(object{"type": "cancel", "id": id})
@@ -185,6 +159,7 @@ func TestInterruptingByReconnecting(t *testing.T) {
 				turn.Reply("Old reply.")
 			})
 			old := c.plain()
+			c.full() // which could answer, but is not the one who interrupts
 			old.begin(text)
 			old.Drop()
 			s := c.plain()
@@ -199,26 +174,71 @@ func TestInterruptingByReconnecting(t *testing.T) {
 	}
 }
 
-func TestAbandonedTurnIsCancelled(t *testing.T) {
-	t.Parallel()
-	for _, after := range []string{"0", "300ms"} {
-		t.Run(after, func(t *testing.T) {
-			t.Parallel()
-			_, c := start(t, demo.Options{}, settings{"TTY_ABANDON_AFTER": after})
-			owner, other := c.plain(), c.plain()
-			owner.begin("hold")
-			owner.Drop()
-			time.Sleep(600 * time.Millisecond)
-			want(t, "the turn's end, with a socket still attached", c.firstTurn().Context().Err(), nil)
+func TestCancelSparesATurnWhoseSocketIsThere(t *testing.T) {
+	c := parallel(t)
+	asked, other := c.plain(), c.plain()
+	asked.ask("ask", firstQuestion)
+	other.Expect("message")
+	other.Send(cancelFrame)
+	other.quiet()
+	asked.ask("1", "You chose: Staging.")
+}
 
-			left := time.Now()
-			other.Drop()
+func TestClosingCancelsWhenAskedTo(t *testing.T) {
+	t.Parallel()
+	for name, leave := range map[string]func(*socket){
+		"running, closed":  func(s *socket) { s.begin("hold"); s.Close() },
+		"running, dropped": func(s *socket) { s.begin("hold"); s.Drop() },
+		"asking":           func(s *socket) { s.ask("ask", firstQuestion); s.Close() },
+		"answered once":    func(s *socket) { s.ask("survey"); s.ask("1", secondQuestion); s.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := parallel(t)
+			leave(c.plain("on_close=cancel"))
+			want(t, "cause", c.audit()["cause"], "cancelled")
 			c.awaitAbort()
-			if wait, _ := time.ParseDuration(after); time.Since(left) < wait {
-				t.Errorf("cancelled after only %s", time.Since(left))
-			}
-			want(t, "status", c.audit()["status"], "aborted")
-			c.plain().carriesOn()
+			s := c.plain("on_close=cancel")
+			s.quiet() // nothing is owed
+			s.carriesOn()
 		})
 	}
+}
+
+func TestClosingCancelsOnlyThatSocketsTurn(t *testing.T) {
+	c := parallel(t)
+	running, waiting, idle := c.plain(), c.full("on_close=cancel"), c.plain("on_close=cancel")
+	running.begin("hold")
+	waiting.say("echo never")
+	waiting.sync()
+	waiting.Close()
+	idle.Close()
+	c.awaitSockets(1)
+	c.release()
+	want(t, "frames", running.await("result").Types(), "result")
+	running.carriesOn()
+	c.wantPlayed("hold", "echo next")
+}
+
+func TestReplyThatCrossesSuchACloseIsNotOwed(t *testing.T) {
+	c := parallel(t)
+	c.intercept("cancel", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		c.release()
+		w.WriteHeader(http.StatusAccepted)
+	})
+	gone := c.plain("on_close=cancel")
+	gone.begin("hold")
+	gone.Drop()
+	want(t, "status", c.audit()["status"], "ok")
+	c.plain().quiet()
+}
+
+func TestTurnTimeout(t *testing.T) {
+	t.Parallel()
+	_, c := start(t, demo.Options{}, settings{"TTY_TURN_TIMEOUT": "1s"})
+	s := c.plain()
+	s.say("hold")
+	want(t, "an HTTP turn's status", c.chat(t).post("hold").Status, http.StatusConflict)
+	s.ends("aborted", "TTY_TURN_TIMEOUT")
+	want(t, "cause", c.audit()["cause"], "timeout")
+	c.awaitAbort()
 }

@@ -2,6 +2,7 @@ package conversation
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -13,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 	"github.com/ttygate/ttygate/test/harness"
 )
@@ -26,7 +28,7 @@ type (
 type rig struct {
 	gateway *harness.Process
 	agent   *demo.Agent
-	chats   sync.Map // *chat, by the agent's id for it
+	chats   sync.Map // *chat, by its id
 }
 
 // start makes a rig for one test, and returns a chat on it.
@@ -42,19 +44,27 @@ func start(t *testing.T, options demo.Options, env settings) (*harness.Gateway, 
 // direct hands the agent's turns and requests to the chats that they belong to.
 func (r *rig) direct(options demo.Options) demo.Options {
 	options.Script = func(turn *demo.Turn) bool {
-		c, ok := r.chats.Load(turn.ConversationID)
-		return ok && c.(*chat).play(turn)
+		c := r.chatOf(turn.ConversationID)
+		return c != nil && c.play(turn)
 	}
 	options.Wrap = func(agent http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			if c, ok := r.chats.Load(conversationOf(request)); ok {
-				c.(*chat).serve(w, request, agent)
+			if c := r.chatOf(conversationOf(request)); c != nil {
+				c.serve(w, request, agent)
 			} else {
 				agent.ServeHTTP(w, request)
 			}
 		})
 	}
 	return options
+}
+
+// chatOf returns the chat that the agent knows under a name, or nil.
+func (r *rig) chatOf(agentID string) *chat {
+	id, _ := operator.ClientID(agentID)
+	found, _ := r.chats.Load(cmp.Or(id, agentID)) // a proxied turn names it itself
+	c, _ := found.(*chat)
+	return c
 }
 
 // conversationOf finds the id in a request's path or body, and leaves the body to be read again.
@@ -105,7 +115,7 @@ func (r *rig) chat(t *testing.T) *chat {
 		c.pause(turn.Context())
 		turn.Reply("Released.")
 	})
-	r.chats.Store("web:tty-"+c.id, c)
+	r.chats.Store(c.id, c)
 	return c
 }
 
@@ -217,14 +227,49 @@ func (c *chat) target(query ...string) harness.Target {
 	return c.gateway.Target(strings.Join(append(query, "conversation_id="+c.id), "&"))
 }
 
-func (c *chat) plain() *socket {
+func (c *chat) plain(query ...string) *socket {
 	c.t.Helper()
-	return open(c.t, c.target())
+	return open(c.t, c.target(query...))
 }
 
 func (c *chat) full(query ...string) *socket {
 	c.t.Helper()
 	return open(c.t, c.target(append(query, "stream=full")...))
+}
+
+// as opens a socket with a subject's ticket.
+func (c *chat) as(subject string, query ...string) *socket {
+	c.t.Helper()
+	return c.withTicket(object{"subject": subject}, query...)
+}
+
+func (c *chat) watcher() *socket {
+	c.t.Helper()
+	return c.withTicket(object{"scope": "watch"})
+}
+
+func (c *chat) withTicket(ticket object, query ...string) *socket {
+	c.t.Helper()
+	g, target := c.gateway, c.target(query...)
+	ticket["conversation_id"] = c.id
+	target.Credential = harness.Request(c.t, g.Client, http.MethodPost, g.URL("/v1/tickets"), g.Token, ticket).Text("ticket")
+	return open(c.t, target)
+}
+
+// post runs a turn over HTTP.
+func (c *chat) post(text string) harness.Response {
+	c.t.Helper()
+	return c.request(http.MethodPost, "turns", object{"text": text})
+}
+
+// awaitSockets waits until so many are attached.
+func (c *chat) awaitSockets(n int) {
+	c.t.Helper()
+	g := c.gateway
+	harness.Eventually(c.t, "sockets to close", func() bool {
+		attached, _ := harness.Request(c.t, g.Client, http.MethodGet, g.URL("/v1/conversations/"+c.id), g.Token, nil).Get("attached").([]any)
+		return len(attached) == n
+	})
 }
 
 // request calls one of the conversation's routes on the gateway.

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 	"github.com/ttygate/ttygate/test/harness"
@@ -25,9 +24,7 @@ func run(t *testing.T, g *harness.Gateway, args ...string) (output string, ok bo
 
 // blocks starts a call that must not return before the chat is released. The function that it returns waits for it.
 func blocks(c *chat, what string, call func() bool) (wait func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	wait = background(func() {
 		ok := call()
 		select {
 		case <-c.released:
@@ -35,8 +32,7 @@ func blocks(c *chat, what string, call func() bool) (wait func()) {
 		default:
 			c.t.Errorf("%s returned while a turn was running", what)
 		}
-	}()
-	wait = func() { <-done }
+	})
 	c.t.Cleanup(wait)
 	return wait
 }
@@ -71,7 +67,7 @@ func TestReplyFinishedInADrainOutlivesTheProcess(t *testing.T) {
 	gone := c.plain()
 	gone.begin("hold")
 	gone.Drop()
-	awaitSockets(t, g, 0)
+	c.awaitSockets(0)
 	want(t, "signal", g.Signal(syscall.SIGTERM), nil)
 	awaitUnready(t, g)
 	c.release()
@@ -83,13 +79,16 @@ func TestReplyFinishedInADrainOutlivesTheProcess(t *testing.T) {
 func TestDrainTimeoutAbortsWhatIsLeft(t *testing.T) {
 	t.Parallel()
 	g, c := start(t, demo.Options{}, settings{"TTY_DRAIN_TIMEOUT": "200ms"})
-	c.intercept("cancel", neverAnswer)
-	running, asking := c.plain(), c.chat(t).full()
+	other := c.chat(t)
+	other.intercept("compact", neverAnswer)
+	running, asking, compacting := c.plain(), c.chat(t).full(), other.plain()
 	running.begin("hold")
+	compacting.say("/compact")
+	other.awaitCall("compact")
 	asking.say("ask")
 	asking.awaitAsk("pending")
 	want(t, "exit code", g.Stop(), 0)
-	for _, s := range []*socket{running, asking} {
+	for _, s := range []*socket{running, asking, compacting} {
 		s.ends("aborted")
 		want(t, "close code", s.CloseCode(), goingAway)
 	}
@@ -134,7 +133,7 @@ func TestIdleAnswersOnceNoTurnIsRunning(t *testing.T) {
 		response, err := harness.Do(t.Context(), g.Client, http.MethodGet, g.AdminURL("/idle"), "", nil)
 		return err == nil && response.Status == http.StatusOK
 	})
-	time.Sleep(200 * time.Millisecond) // time enough to answer too soon
+	c.chat(t).plain().carriesOn() // the end of another turn is not enough
 	c.release()
 	wait()
 	s.ends("ok")

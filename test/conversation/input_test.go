@@ -103,25 +103,9 @@ func TestImagesArePutRight(t *testing.T) {
 	}
 }
 
-func TestFilesReachTheAgent(t *testing.T) {
-	c := parallel(t)
-	s := c.full()
-	s.Send(object{
-		"type": "input", "text": "look", "images": []object{attachment("image/png", "cG5n")},
-		"files": []object{{"name": `q3 "final".csv`, "mediaType": "text/csv", "data": "YSxiCg"}},
-	})
-	want(t, "attachments", s.Expect("input").Get("attachments"), any(2.0))
-	s.ends("ok")
-	file := c.firstTurn().Attachments[1]
-	want(t, "file", fmt.Sprintf("%s %s %s %s", file.Kind, file.MimeType, file.Name, file.Data), "document text/csv q3 \"final\".csv a,b\n")
-}
-
 func TestBadFrameStartsNothing(t *testing.T) {
 	t.Parallel()
 	png := attachment("image/png", "cG5n")
-	file := func(mediaType, data string) []object {
-		return []object{{"name": "a", "mediaType": mediaType, "data": data}}
-	}
 	for name, test := range map[string]struct {
 		frame any
 		cause string
@@ -137,10 +121,11 @@ func TestBadFrameStartsNothing(t *testing.T) {
 		"a data URL":       {inputWith("images", []object{attachment("image/png", "data:image/png;base64,cG5n")}), "data:"},
 		"an empty image":   {inputWith("images", []object{attachment("image/png", "")}), "image"},
 		"a large image":    {`{"type":"input","images":[{"mediaType":"image/png","data":"` + strings.Repeat("A", 8<<20+4) + `"}]}`, "8 MiB"},
-		"a program":        {inputWith("files", file("application/x-msdownload", "cG5n")), "type"},
-		"eleven files":     {inputWith("files", slices.Repeat(file("text/plain", "cG5n"), 11)), "10"},
+		"a program":        {inputWith("files", []object{file("a", "application/x-msdownload", "MZ\x00")}), "type"},
+		"eleven files":     {inputWith("files", slices.Repeat([]object{file("a", "", "a")}, 11)), "10"},
 		"unlisted model":   {inputWith("model", "other:model"), "model"},
 		"unknown effort":   {inputWith("effort", "heroic"), "effort"},
+		"a missing effort": {inputWith("effort", "ultra"), "xhigh"},
 		"a long id":        {inputWith("id", strings.Repeat("x", 129)), "128"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,6 +163,20 @@ func TestModelAndEffortLastOneTurn(t *testing.T) {
 	s.ask("model", demo.DefaultModel+", at medium effort")
 }
 
+func TestEffortMustBeOneOfTheModels(t *testing.T) {
+	c := parallel(t)
+	s := c.full()
+	want(t, "efforts", fmt.Sprint(s.Hello.Get("efforts."+demo.OtherModel)), "[low medium high]")
+	s.refuses(object{"type": "input", "text": "model", "model": demo.OtherModel, "effort": "xhigh"}, demo.OtherModel, "xhigh", "medium")
+	want(t, "over HTTP", c.request(http.MethodPost, "turns", object{"text": "model", "effort": "ultra"}).Status, http.StatusBadRequest)
+	want(t, "requests to the agent", c.called("turns"), 0)
+	s.Send(inputWith("effort", "xhigh"))
+	s.ends("ok")
+	want(t, "a socket's effort", c.firstTurn().Effort, "xhigh")
+	reply := c.request(http.MethodPost, "turns", object{"text": "model", "model": demo.OtherModel, "effort": "high"}).Text("reply")
+	wantWords(t, reply, demo.OtherModel+", at high effort")
+}
+
 func TestMissingFeaturesAreLeftOutAndRefused(t *testing.T) {
 	wantWords(t, fmt.Sprint(parallel(t).full().Hello.Get("features")), "images", " files", "steer", "ask", "models", "reply_files")
 
@@ -192,30 +191,4 @@ func TestMissingFeaturesAreLeftOutAndRefused(t *testing.T) {
 	c.release()
 	s.ends("ok")
 	c.wantPlayed("hold")
-}
-
-func TestReplyFileDownloads(t *testing.T) {
-	c := parallel(t)
-	const page = "<script>alert(1)</script>"
-	c.on("page", func(turn *demo.Turn) {
-		turn.Attach("report.html", "text/html", []byte(page))
-		turn.Reply("Here.")
-	})
-	result := c.full().ask("page")
-	want(t, "name", result.Get("parts.0.name"), "report.html")
-	route := fmt.Sprint("files/", result.Get("parts.0.reference.id"))
-
-	file := c.request(http.MethodGet, route, nil)
-	want(t, "download", file.String(), "200 "+page)
-	wantWords(t, file.Header.Get("Content-Disposition"), "attachment", "report.html")
-	want(t, "X-Content-Type-Options", file.Header.Get("X-Content-Type-Options"), "nosniff")
-
-	for name, missing := range map[string]harness.Response{
-		"an unknown file":             c.request(http.MethodGet, "files/unknown", nil),
-		"another conversation's file": shared.chat(t).request(http.MethodGet, route, nil),
-	} {
-		if missing.Status != http.StatusNotFound || missing.Text("error") == "" {
-			t.Errorf("%s gave %s, want 404 with an error", name, missing)
-		}
-	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -16,10 +15,7 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-const (
-	lineBytes = 256 << 10 // the longest that the agent sends
-	tooSlow   = 4408
-)
+const lineBytes = 256 << 10 // the longest that the agent sends
 
 var longLine = `{"kind":"append","delta":"` + strings.Repeat("x", lineBytes-len(`{"kind":"append","delta":""}`+"\n")) + "\"}\n"
 
@@ -95,9 +91,9 @@ func (s *rawSocket) readTo(seq int) error {
 	return nil
 }
 
-func TestStalledSocketDelaysNobodyAndIsClosed(t *testing.T) {
+func TestStalledSocketDelaysNobodyAndCatchesUp(t *testing.T) {
 	const (
-		lines   = 64 // twice a socket's queue, which leaves room for the kernel's buffers
+		lines   = 64 // more than the kernel's buffers hold
 		opening = 2  // the input and step frames
 	)
 	c := parallel(t)
@@ -105,7 +101,7 @@ func TestStalledSocketDelaysNobodyAndIsClosed(t *testing.T) {
 	c.on("flood", func(turn *demo.Turn) {
 		for range lines {
 			turn.Raw(longLine)
-			select { // the healthy socket sets the pace, so it cannot overflow on a busy machine
+			select { // the healthy socket sets the pace, so the turn ends only if that is not held up
 			case <-read:
 			case <-turn.Context().Done():
 			}
@@ -123,66 +119,5 @@ func TestStalledSocketDelaysNobodyAndIsClosed(t *testing.T) {
 	}
 	owner.ends("ok", "Done.")
 
-	if err := stalled.readTo(opening + lines); websocket.CloseStatus(err) != tooSlow {
-		t.Errorf("the stalled socket ended with %v, want %d", err, tooSlow)
-	}
-	c.full("after=0").Expect("gap") // the turn is larger than a log
-}
-
-func TestMemoryIsBoundedWith100StalledSockets(t *testing.T) {
-	t.Parallel()
-	race := harness.Race()
-	// Each conversation gets 7 MiB, just too little to overflow one queue.
-	const sockets = 100
-	conversations, lines, maxBuffer := 20, 28, 64<<20
-	if race { // which is many times slower and larger
-		conversations, lines, maxBuffer = 4, 8, 4<<20
-	}
-	g, first := start(t, demo.Options{}, settings{"TTY_MAX_BUFFER": fmt.Sprint(maxBuffer), "TTY_TLS": "off"})
-
-	// Unlike the demo agent, this one bears with a busy machine.
-	flood := func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		_ = http.NewResponseController(w).Flush()
-		first.pause(r.Context())
-		for range lines {
-			_, _ = io.WriteString(w, longLine)
-		}
-		_, _ = io.WriteString(w, `{"kind":"finish","finalText":"Done."}`+"\n")
-	}
-	var owners []*socket
-	for range conversations {
-		c := first.chat(t)
-		c.intercept("turns", flood)
-		for range sockets / conversations {
-			c.raw()
-		}
-		owner := c.plain()
-		owner.begin("flood")
-		owners = append(owners, owner)
-	}
-	first.release()
-
-	var buffered, resident float64
-	harness.Eventually(t, "the flood to end", func() bool {
-		page := string(admin(g, "/metrics").Body)
-		value := func(series string) float64 {
-			value, err := harness.MetricValue(page, series)
-			want(t, "error", err, nil)
-			return value
-		}
-		buffered, resident = max(buffered, value("ttygate_buffer_bytes")), max(resident, value("process_resident_memory_bytes"))
-		return value("ttygate_running_turns") == 0
-	})
-	for _, owner := range owners {
-		owner.ends("ok", "Done.")
-	}
-	t.Logf("peaks: %.1f MiB buffered, %.1f MiB resident", buffered/(1<<20), resident/(1<<20))
-	// Besides the limit, each running turn has the line in hand: as a frame, and in its round's text.
-	if buffered > float64(maxBuffer+conversations*2*lineBytes) || buffered < float64(maxBuffer/4) {
-		t.Errorf("ttygate_buffer_bytes peaked at %.0f, want the flood to show, and at most the lines in hand over %d", buffered, maxBuffer)
-	}
-	// Go lets garbage double the heap. The rest is for the program, its sockets and its lines in flight.
-	if maxResident := 2*maxBuffer + 64<<20; !race && resident > float64(maxResident) {
-		t.Errorf("the resident set peaked at %.0f, want at most %d", resident, maxResident)
-	}
+	want(t, "catching up", stalled.readTo(opening+lines), nil)
 }

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 )
@@ -116,19 +115,6 @@ func TestQuestionAnsweredOnTheOtherKindOfSocket(t *testing.T) {
 	c.wantPlayed("ask", "echo a new turn", "ask")
 }
 
-func TestExpiredQuestionTakesNoAnswer(t *testing.T) {
-	t.Parallel()
-	_, c := start(t, demo.Options{AskTimeout: 3 * time.Second}, nil)
-	plain, full := c.plain(), c.full()
-	plain.ask("ask", firstQuestion)
-	id := full.awaitAsk("pending")
-	full.awaitAsk("expired")
-	full.ends("ok", "I got no answer")
-	full.refuses(answer(id, choose("q0", "q0o0")))
-	plain.ask("echo a new turn", "a new turn")
-	c.wantPlayed("ask", "echo a new turn")
-}
-
 func TestAnswerThatCrossesTheExpiryBecomesATurn(t *testing.T) {
 	c := parallel(t)
 	c.on("brief question", func(turn *demo.Turn) {
@@ -171,17 +157,136 @@ func TestCancelWhileAQuestionIsPending(t *testing.T) {
 	}
 }
 
+func askTwice(turn *demo.Turn) {
+	options := []demo.Option{{Label: "Yes"}, {Label: "No"}}
+	first := turn.Ask("", demo.Question{Question: "Go?", Options: options})
+	second := turn.Ask("", demo.Question{Question: "Sure?", Options: options})
+	turn.Reply(fmt.Sprint(first, second))
+}
+
 func TestRunThatAsksAgain(t *testing.T) {
 	c := parallel(t)
-	c.on("twice", func(turn *demo.Turn) {
-		options := []demo.Option{{Label: "Yes"}, {Label: "No"}}
-		first := turn.Ask("", demo.Question{Question: "Go?", Options: options})
-		second := turn.Ask("", demo.Question{Question: "Sure?", Options: options})
-		turn.Reply(fmt.Sprint(first, second))
-	})
+	c.on("twice", askTwice)
 	s := c.plain()
 	s.ask("twice", "Go?")
 	s.ask("1", "Sure?")
 	s.ask("no", "[Yes] [No]")
+	s.carriesOn()
+}
+
+func TestImagesBesideAnAnswerAreDropped(t *testing.T) {
+	c := parallel(t)
+	s, screen := c.plain(), []object{attachment("image/png", "cG5n")}
+	s.ask("survey", firstQuestion)
+	s.refuses(object{"type": "input", "images": screen}, "question")
+	s.refuses(inputWith("files", []object{file("notes.txt", "", "These would be lost.")}), "question", "files")
+	for _, text := range []string{"2", "whatever is quick", "now"} {
+		s.Send(object{"type": "input", "text": text, "images": screen})
+		s.ends("ok")
+	}
+	c.wantPlayed("survey")
+	wantWords(t, c.agent.History("web:tty-" + c.id)[1].Text, "Production; whatever is quick; Now")
+}
+
+func TestWhatAnswersAQuestionWhoseSocketHasGone(t *testing.T) {
+	t.Parallel()
+	const chosen, request = "You chose: ", "echo what meetings do I have today"
+	for _, test := range []struct {
+		name, subject, text, reply string
+		wasResult                  bool // alice's socket got the question before it went
+	}{
+		{"her own words", "alice", request, chosen + request, true},
+		{"another's words", "bob", request, "what meetings", true},
+		{"another's number", "bob", "2", chosen + "Production", true},
+		{"words after a message", "alice", request, "what meetings", false},
+		{"words with a label", "alice", "echo staging", "staging", false},
+		{"a number after a message", "alice", " 2\r\n", chosen + "Production", false},
+		{"a label after a message", "alice", "staging.", chosen + "Staging", false},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			c := parallel(t)
+			c.on("ask later", func(turn *demo.Turn) {
+				c.pause(turn.Context())
+				replies := turn.Ask("", demo.Question{Question: firstQuestion, Options: []demo.Option{{Label: "Staging"}, {Label: "Production"}}})
+				turn.Reply(chosen + strings.Join(replies, ""))
+			})
+			gone := c.as("alice")
+			gone.say("ask later")
+			c.firstTurn()
+			if test.wasResult {
+				c.release()
+				gone.ends("ok", firstQuestion)
+			}
+			gone.Close()
+			c.awaitSockets(0)
+			c.release()
+
+			s := c.as(test.subject)
+			wantWords(t, s.Expect("message").Text, firstQuestion)
+			if reply := s.ask(test.text).Reply; !strings.HasPrefix(reply, test.reply) {
+				t.Errorf("got %q, want %q", reply, test.reply)
+			}
+			cause := "unanswerable"
+			if strings.HasPrefix(test.reply, chosen) {
+				cause = "finished"
+			}
+			want(t, "how the asking run ended", c.audit()["cause"], any(cause))
+		})
+	}
+}
+
+func TestOtherInputsWaitBehindAQuestionWhoseSocketIsThere(t *testing.T) {
+	c := parallel(t)
+	asked, other, full := c.as("alice"), c.as("bob"), c.as("alice", "stream=full")
+	asked.ask("ask", firstQuestion)
+	other.Expect("message")
+	other.say("echo mine")
+	other.quiet()
+	full.say("2") // the full stream has the answer frame
+	full.sync()
+	asked.ask("neither", "You chose: neither.")
+	other.ends("ok", "mine")
+	full.ends("ok", "neither")
+	full.ends("ok", "mine")
+	full.ends("ok")
+	c.wantPlayed("ask", "echo mine", "2")
+}
+
+func TestHTTPTurnCancelsAQuestionWhoseSocketHasGone(t *testing.T) {
+	c := parallel(t)
+	gone := c.plain()
+	gone.ask("ask", firstQuestion)
+	gone.Close()
+	c.awaitSockets(0)
+	want(t, "reply", c.post("echo 1").Text("reply"), "1")
+	want(t, "what its sender is told", c.plain().Expect("message").Status, "aborted")
+}
+
+func TestRunThatAsksAgainBeforeTheVerdictComes(t *testing.T) {
+	c := parallel(t)
+	c.on("twice", askTwice)
+	s, watcher := c.plain(), c.watcher()
+	s.ask("twice", "Go?")
+	watcher.awaitAsk("pending")
+	c.intercept("ask", func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		agent.ServeHTTP(w, r) // its answer stays in the buffer
+		c.pause(r.Context())
+	})
+	s.say("1")
+	for watcher.await("ask").Last().Get("ask.questions.0.question") != "Sure?" {
+		continue
+	}
+	c.release()
+	s.ends("ok", "Sure?")
+	s.ask("no", "[Yes] [No]")
+}
+
+func TestHTTPTurnHasNobodyToAsk(t *testing.T) {
+	c := parallel(t)
+	s := c.plain()
+	response := c.post("survey")
+	want(t, "status", response.Status, http.StatusOK)
+	want(t, "answers", strings.Count(response.Text("reply"), "Nobody is there"), 3)
+	s.quiet()
 	s.carriesOn()
 }

@@ -8,7 +8,10 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-var cancelFrame = object{"type": "cancel"}
+var (
+	cancelFrame = object{"type": "cancel"}
+	pingFrame   = object{"type": "ping"}
+)
 
 func input(id, text string) object { return object{"type": "input", "id": id, "text": text} }
 
@@ -74,8 +77,15 @@ func (s *socket) refuses(frame any, words ...string) {
 // returns, the gateway has handled all that this socket sent before.
 func (s *socket) quiet() {
 	s.t.Helper()
-	s.Send("not JSON")
-	wantWords(s.t, s.Expect("error").Error, "JSON")
+	s.Send(pingFrame)
+	s.Expect("pong")
+}
+
+// sync is quiet for a socket that may be sent anything but a result or an error meanwhile.
+func (s *socket) sync() {
+	s.t.Helper()
+	s.Send(pingFrame)
+	s.await("pong")
 }
 
 // carriesOn checks that the socket takes another turn, and that nothing of an earlier one trails in.

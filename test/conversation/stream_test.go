@@ -45,7 +45,7 @@ func TestTurnsRunOneAtATimeInOrder(t *testing.T) {
 	second.say("echo 2")
 	second.quiet()
 	third.say("echo 3")
-	third.refuses("not JSON") // so the input has been taken
+	third.sync()
 	want(t, "requests to the agent", c.called("turns"), 1)
 	c.release()
 	first.ends("ok", "Released.")
@@ -104,17 +104,16 @@ func TestResumeGivesExactlyTheFramesAfterN(t *testing.T) {
 	c.full(s.after(len(all) + 1)).Expect("gap")
 }
 
-func TestRestartBeginsANewEpoch(t *testing.T) {
+func TestResumeIsExactAcrossARestart(t *testing.T) {
 	t.Parallel()
 	g, c := start(t, demo.Options{}, nil)
 	before := c.full()
-	last := before.ask("echo one").Seq
+	frames := before.Turn("echo one")
+	want(t, "exit code", g.Stop(), 0)
 	g.Restart()
-	after := c.full(before.after(last))
-	if after.Hello.Epoch == before.Hello.Epoch {
-		t.Errorf("the epoch is still %s", after.Hello.Epoch)
-	}
-	after.Expect("gap")
+	after := c.full(before.after(1))
+	want(t, "epoch", after.Hello.Epoch, before.Hello.Epoch)
+	want(t, "the replay", joined(after.await("result")), joined(frames[1:]))
 	after.carriesOn()
 }
 
@@ -128,7 +127,7 @@ func TestInputIDStartsOneTurn(t *testing.T) {
 
 	second := c.full(first.after(seen))
 	second.Send(input("once", "hold"))
-	second.refuses("not JSON", "JSON") // so the input has been taken
+	second.sync()
 	c.release()
 	result := second.ends("ok", "Released.")
 	want(t, "id", result.ID, "once")
@@ -139,6 +138,7 @@ func TestInputIDStartsOneTurn(t *testing.T) {
 	if again.ID != "once" || again.Reply != result.Reply || again.Get("seq") != nil {
 		t.Errorf("got %s, want %s without seq", again, result)
 	}
+	second.refuses(input("once", "echo other words"), "another input")
 	second.carriesOn()
 	c.wantPlayed("hold", "echo next")
 }
@@ -191,7 +191,7 @@ func TestReplyThatNobodyHeardArrivesOnce(t *testing.T) {
 			gone := c.full()
 			seen := gone.begin("hold").Last().Seq
 			gone.Drop()
-			awaitSockets(t, g, 0)
+			c.awaitSockets(0)
 			c.release()
 			held(1)
 
