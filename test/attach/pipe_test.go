@@ -3,9 +3,11 @@ package attach_test
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -65,19 +67,78 @@ func TestQuestionDoesNotHangAPipeThatStaysOpen(t *testing.T) {
 	wait().expect(t, 1, "", "line 1: aborted")
 }
 
-func TestHeldMessageGoesToStandardError(t *testing.T) {
+// leaveOwed runs a turn whose socket drops, and returns the function that lets it end.
+func leaveOwed(t *testing.T, gateway *harness.Gateway, pieces chan string, reply string) (finish func()) {
+	socket := gateway.Open("conversation_id=a")
+	socket.Send(harness.Input("dictate"))
+	pieces <- reply
+	socket.Drop()
+	harness.Eventually(t, "the socket to go", func() bool { return gateway.Metric("ttygate_sockets") == 0 })
+	return func() { close(pieces) }
+}
+
+func TestPipeShowsAllThatItTakesAndNoHistory(t *testing.T) {
+	t.Parallel()
+	pieces := make(chan string)
+	gateway, _ := start(t, dictated(pieces))
+	pipe(t, command(t, gateway, "-conversation", "a"), "echo history\n").expect(t, 0, "history\n")
+	leaveOwed(t, gateway, pieces, "late")()
+	harness.Eventually(t, "the reply", func() bool { return gateway.Metric("ttygate_held_messages") == 1 })
+	want := "message: late\n"
+	for i := range 20 {
+		gateway.Do(http.MethodPost, harness.ConversationPath("a", "messages"), harness.Object{"text": fmt.Sprint("stretch ", i)})
+		want += fmt.Sprintln("message: stretch", i)
+	}
+	// With no input it leaves at once, while those are on their way.
+	if got := pipe(t, command(t, gateway, "-conversation", "a"), ""); got != (outcome{stderr: want}) {
+		t.Errorf("got %+v", got)
+	}
+	pipe(t, command(t, gateway, "-conversation", "a"), "echo mine\n").expect(t, 0, "mine\n")
+}
+
+func TestPipeShowsAnOrphanedReplyThatItWaitedBehind(t *testing.T) {
+	t.Parallel()
+	pieces := make(chan string)
+	gateway, _ := start(t, dictated(pieces))
+	finish := leaveOwed(t, gateway, pieces, "theirs")
+	cmd := command(t, gateway, "-conversation", "a")
+	cmd.Stdin = strings.NewReader("echo mine\n")
+	wait := launch(t, cmd)
+	harness.Eventually(t, "the turn to wait", func() bool {
+		return gateway.Do(http.MethodGet, harness.ConversationPath("a", "history"), nil).Text("entries.1.status") == "waiting"
+	})
+	finish()
+	wait().expect(t, 0, "mine\n", "another client's turn: ok: theirs")
+}
+
+func TestCommandsAndRejectionsFromAPipe(t *testing.T) {
 	t.Parallel()
 	gateway, _ := start(t, demo.Options{})
-	gateway.Do(http.MethodPost, harness.ConversationPath("a b", "messages"), harness.Object{"text": "stretch"})
-	cmd := command(t, gateway, "-conversation", "a b")
-	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		t.Fatal(err)
+	got := pipe(t, command(t, gateway), "/stop\necho one\n /RESET \n/status\n")
+	if got.code != 0 || got.stderr != "" || !regexp.MustCompile(`^Nothing is running.\none\n.*fresh conversation.*\nThe agent is up`).MatchString(got.stdout) {
+		t.Errorf("got %+v", got)
 	}
-	wait := launch(t, cmd)
-	harness.Eventually(t, "delivery", func() bool { return gateway.Metric("ttygate_held_messages") == 0 })
-	stdin.Close()
-	wait().expect(t, 0, "", "message: stretch")
+	gateway.Do(http.MethodPut, "/v1/subjects/poor", harness.Object{"monthly_usd": 0})
+	ticket := gateway.Do(http.MethodPost, "/v1/tickets", harness.Object{"subject": "poor"}).Text("ticket")
+	pipe(t, command(t, gateway, gateway.URL("/#ticket="+ticket)), "echo one\n").expect(t, 1, "", "line 1: rejected")
+}
+
+func TestList(t *testing.T) {
+	t.Parallel()
+	gateway, _ := start(t, demo.Options{})
+	pipe(t, command(t, gateway, "-list"), "").expect(t, 0, "")
+	pipe(t, command(t, gateway, "-conversation", "a b"), "echo \x1b[2J\tone\necho two\n")
+	gateway.Do(http.MethodPost, harness.ConversationPath("c", "messages"), harness.Object{"text": "stretch"})
+	asker := gateway.Open("stream=full&conversation_id=d")
+	asker.Send(harness.Input("ask"))
+	asker.Until("ask")
+	got := pipe(t, command(t, gateway, "-list"), "")
+	if !regexp.MustCompile(`^d\t\S+\t\d\tasking\task\nc\t\S+\t0\tunread\t\na b\t20\S+\t2\tidle\techo [^\t\x1b]+ one\n$`).MatchString(got.stdout) {
+		t.Errorf("got %+v", got)
+	}
+	ticket := gateway.Do(http.MethodPost, "/v1/tickets", harness.Object{}).Text("ticket")
+	pipe(t, command(t, gateway, "-list", gateway.URL("/#ticket="+ticket)), "").expect(t, 1, "", "scope own or all")
+	pipe(t, command(t, gateway, "-list", "-watch"), "").expect(t, 1, "", "no other flag")
 }
 
 func TestFilesGoWithTheFirstTurn(t *testing.T) {
@@ -90,12 +151,13 @@ func TestFilesGoWithTheFirstTurn(t *testing.T) {
 		turn.Finish(reply)
 		return true
 	}})
-	first, misnamed := writeFile(t, "a.png", png+"a"), writeFile(t, "b.png", "GIF89ab")
+	first, misnamed := writeFile(t, "a.png", png+"a"), writeFile(t, "b.png", "GIF89a\x01\x00b")
 	pipe(t, command(t, gateway, "-image", first, "-image", misnamed), "one\ntwo\n").expect(t, 0, "got image/png=a image/gif=b\ngot\n")
 	pipe(t, command(t, gateway, "-image", first), "").expect(t, 0, "got image/png=a\n")
 	pipe(t, command(t, gateway, "-file", writeFile(t, "a.ts", "let a"), "-file", writeFile(t, "b.XLSX", "PK\x03\x04b"), "-file", misnamed), "one\ntwo\n").
 		expect(t, 0, "got text/plain=a application/vnd.openxmlformats-officedocument.spreadsheetml.sheet=b image/gif=b\ngot\n")
-	pipe(t, command(t, gateway, "-file", writeFile(t, "a.exe", "MZ\x00\x01\xff")), "one\n").expect(t, 1, "", "line 1")
+	pipe(t, command(t, gateway, "-file", writeFile(t, "a.exe", "MZ\x00\x01\xff")), "one\n").expect(t, 1, "", "line 1", "a.exe")
+	pipe(t, command(t, gateway, "-file", writeFile(t, "notes.gif", "only text")), "one\n").expect(t, 0, "got text/plain=t\n")
 }
 
 func TestModelAndEffortGoWithEveryTurn(t *testing.T) {
@@ -109,9 +171,11 @@ func TestModelAndEffortGoWithEveryTurn(t *testing.T) {
 	pipe(t, command(t, gateway, "-effort", "heroic"), "one\n").expect(t, 1, "", "effort")
 }
 
-func TestWatchingPrintsRepliesAndTakesNoMessage(t *testing.T) {
+func TestWatchingPrintsEachNewReplyOnceAndTakesNoMessage(t *testing.T) {
 	t.Parallel()
 	gateway, _ := start(t, demo.Options{})
+	pipe(t, command(t, gateway, "-conversation", "a"), "echo history\n")
+	harness.Eventually(t, "that socket to go", func() bool { return gateway.Metric("ttygate_sockets") == 0 })
 	cmd := command(t, gateway, "-watch", "-conversation", "a")
 	cmd.Stdin = strings.NewReader("echo never\n")
 	stdout, err := cmd.StdoutPipe()
@@ -124,12 +188,26 @@ func TestWatchingPrintsRepliesAndTakesNoMessage(t *testing.T) {
 	if got := user.Expect("message").Text; got != "stretch" {
 		t.Errorf("the user got %q", got)
 	}
-	user.Turn("echo theirs")
-	if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "theirs\n" {
-		t.Errorf("got %q, %v", line, err)
+	replies := bufio.NewReader(stdout)
+	expect := func(want string) {
+		t.Helper()
+		if line, err := replies.ReadString('\n'); line != want {
+			t.Errorf("got %q, %v; want %q", line, err, want)
+		}
 	}
-	_ = cmd.Process.Signal(os.Interrupt)
-	_ = cmd.Wait() // interrupted, as asked
+	user.Turn("echo theirs")
+	expect("theirs\n")
+	user.Send(harness.Input("slow"))
+	user.Until("step")
+	gateway.Restart() // in mid-turn, so the new epoch replays everything
+	gateway.Open("conversation_id=a").Turn("echo later")
+	expect("later\n")
+
+	gateway.Do(http.MethodDelete, "/v1/conversations/a", nil)
+	expect("")
+	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 1 {
+		t.Errorf("ended with %v", cmd.ProcessState)
+	}
 }
 
 func TestInterruptCancelsTheTurn(t *testing.T) {
@@ -180,7 +258,7 @@ func TestTurnIsNotRunAgainAfterARestart(t *testing.T) {
 	wait := launch(t, cmd)
 	harness.Eventually(t, "the turn", func() bool { return turns.Load() == 1 })
 	gateway.Restart()
-	if wait().expect(t, 1, "next\n", "line 1", "1 of 2 turns failed"); turns.Load() != 2 {
+	if wait().expect(t, 1, "next\n", "line 1: aborted: Interrupted", "1 of 2 turns failed"); turns.Load() != 2 {
 		t.Errorf("%d turns", turns.Load())
 	}
 }

@@ -61,7 +61,6 @@ func TestUnderAPrefixBehindBasicAuth(t *testing.T) {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
-		r.Header.Del("Authorization")
 		behind.ServeHTTP(w, r)
 	}))
 	t.Cleanup(proxy.Close)

@@ -101,6 +101,74 @@ func TestConversationOnATerminal(t *testing.T) {
 	open(t, gateway, "-conversation", "a b").await("You chose: neither.")
 }
 
+func (term *terminal) expectTimes(times int, texts ...string) {
+	term.t.Helper()
+	for _, text := range texts {
+		if got := strings.Count(term.text(), text); got != times {
+			term.t.Errorf("%q is shown %d times, not %d", text, got, times)
+		}
+	}
+}
+
+func TestHistoryIsShownOnceThroughACrashUntilItIsDeleted(t *testing.T) {
+	t.Parallel()
+	pieces := make(chan string, 1)
+	gateway, _ := start(t, dictated(pieces))
+	earlier := gateway.Open("conversation_id=a")
+	for i := range 12 {
+		earlier.Turn(fmt.Sprintf("echo turn %d.", i))
+	}
+	term := open(t, gateway, "-conversation", "a")
+	term.await("(earlier turns are not shown)\n\n> echo turn 2.\nturn 2.\n")
+	gateway.Do(http.MethodPost, harness.ConversationPath("a", "messages"), harness.Object{"text": "stretch"})
+	term.await("● stretch")
+	term.keys("dictate", "Enter")
+	pieces <- "half a reply"
+	term.await("half a reply")
+	term.keys("/status", "Enter")
+	term.await("● The agent is up")
+
+	gateway.Restart()
+	term.await("■ Interrupted")
+	term.keys("echo after", "Enter")
+	term.await("> echo after\nafter\n")
+	term.expectTimes(0, "turn 1.", "! ")
+	term.expectTimes(1, "> echo turn 11.", "stretch", "> dictate", "half a reply", "Interrupted")
+
+	gateway.Do(http.MethodDelete, "/v1/conversations/a", nil)
+	term.await("the conversation was deleted\nexit 1, restored")
+	term.expectTimes(0, "To come back")
+}
+
+func TestUnreadSteeringAndStop(t *testing.T) {
+	t.Parallel()
+	steered := make(chan struct{})
+	gateway, _ := start(t, demo.Options{Script: func(turn *demo.Turn) bool {
+		if turn.Text != "work" {
+			return false
+		}
+		turn.Say("Working.")
+		select {
+		case <-steered:
+			turn.Fail("Out of credit.")
+		case <-turn.Context().Done():
+		}
+		return true
+	}})
+	term := open(t, gateway)
+	term.keys("work", "Enter")
+	term.await("Enter steers")
+	term.keys("faster", "Enter")
+	term.await("» faster")
+	close(steered)
+	term.await("! the turn ended before the agent read: faster\n✗ error_provider")
+
+	term.keys("slow", "Enter")
+	term.await("Enter steers")
+	term.keys("/stop", "Enter")
+	term.await("■ Cancelled.\n\n● Stopped 1 turn.")
+}
+
 func TestWatchingWithATicketSendsNothing(t *testing.T) {
 	t.Parallel()
 	gateway, _ := start(t, dictated(nil))

@@ -31,6 +31,7 @@ URL is host:port, an https:// or wss:// address, or the console's link.
 The default is %s.
 
   -conversation ID   join this conversation instead of starting a new one
+  -list              list the conversations, latest first
   -watch             follow the conversation, and send nothing
   -model NAME        use this model for each turn
   -effort LEVEL      and this effort, such as low or high
@@ -57,6 +58,12 @@ func Run(ctx context.Context, args []string, cfg Config) error {
 	to, err := newTarget(opts, cfg)
 	if err != nil {
 		return err
+	}
+	if opts.list {
+		if opts.conversation+opts.model+opts.effort != "" || opts.watch || opts.files != nil || opts.images != nil {
+			return errors.New("-list takes no other flag but -ca")
+		}
+		return list(ctx, to, os.Stdout, isTerminal(os.Stdout))
 	}
 	first := request{Model: strings.TrimSpace(opts.model), Effort: strings.ToLower(strings.TrimSpace(opts.effort))}
 	if first.Images, err = loadImages(opts.images); err != nil {
@@ -102,7 +109,7 @@ type options struct {
 	url, conversation, ca string
 	model, effort         string
 	images, files         []string
-	watch                 bool
+	watch, list           bool
 }
 
 // parseArgs takes flags on either side of the URL.
@@ -115,6 +122,7 @@ func parseArgs(args []string) (options, error) {
 	flags.StringVar(&opts.model, "model", "", "")
 	flags.StringVar(&opts.effort, "effort", "", "")
 	flags.BoolVar(&opts.watch, "watch", false, "")
+	flags.BoolVar(&opts.list, "list", false, "")
 	flags.Func("file", "", func(path string) error {
 		opts.files = append(opts.files, path)
 		return nil

@@ -1,7 +1,9 @@
 package attach
 
 import (
+	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -133,9 +135,7 @@ func (c *chat) show(f *frame, own bool) {
 		c.showHello(f)
 	case "gap":
 		c.transcript.patchy, c.transcript.muted, c.transcript.calls = true, false, nil
-		if c.seq > 0 {
-			c.screen.line(yellow, "! some output was missed")
-		}
+		c.screen.line(yellow, "! some output was missed")
 	case "input":
 		c.showInput(f)
 	case "ask":
@@ -158,23 +158,23 @@ func (c *chat) show(f *frame, own bool) {
 }
 
 func (c *chat) showHello(f *frame) {
-	switch c.hello.Epoch {
-	case f.Epoch:
-	case "":
-		c.since = time.Now()
-		c.screen.line(bold, oneLine(f.Name, 200))
-		c.screen.line(plain, oneLine(f.Description, 1000))
-		c.screen.line(dim, "Conversation "+oneLine(f.Conversation, 256))
-		if c.watching = c.watching || f.Scope == "watch"; c.watching {
-			c.screen.line(dim, "You are watching. Ctrl-D leaves.")
-		} else {
-			c.screen.line(dim, "Ctrl-C cancels a turn, /help lists commands, Ctrl-D leaves.")
-		}
-	default:
-		if c.running && c.own == nil {
-			c.screen.line(yellow, "! the gateway restarted, and the turn was cut short")
-		}
-		c.transcript.reset()
+	if c.hello.Epoch != "" {
+		return
+	}
+	c.since = time.Now()
+	c.screen.line(bold, oneLine(f.Name, 200))
+	c.screen.line(plain, oneLine(f.Description, 1000))
+	c.screen.line(dim, "Conversation "+oneLine(f.Conversation, 256))
+	if c.watching = c.watching || f.Scope == "watch"; c.watching {
+		c.screen.line(dim, "You are watching. Ctrl-D leaves.")
+	} else {
+		c.screen.line(dim, "Ctrl-C cancels a turn, /help lists commands, Ctrl-D leaves.")
+	}
+	if f.Agent == "down" {
+		c.screen.line(yellow, "! the agent is down")
+	}
+	if f.From > 1 {
+		c.screen.line(dim, "(earlier turns are not shown)")
 	}
 }
 
@@ -189,8 +189,8 @@ func (c *chat) showInput(f *frame) {
 	if f.Truncated {
 		f.Text += " [shortened]"
 	}
-	if f.Attachments > 0 {
-		f.Text = strings.TrimSpace(fmt.Sprintf("%s [%d attached]", f.Text, f.Attachments))
+	for _, attached := range f.Files {
+		f.Text = strings.TrimSpace(f.Text + " [" + oneLine(cmp.Or(attached.Name, attached.Type), 200) + "]")
 	}
 	c.transcript.said(prompt, f.Text)
 }
@@ -298,15 +298,17 @@ func (c *chat) status() string {
 }
 
 // leave says how to come back, and takes the prompt off the screen.
-func (c *chat) leave() {
+func (c *chat) leave(why error) {
 	c.screen.paragraph()
-	if c.running {
+	if c.running && why == nil {
 		c.screen.line(dim, "The turn goes on.")
 	}
 	if c.own != nil && !c.own.sent || len(c.queue) > 0 {
 		c.screen.line(yellow, "! some of what you typed was not sent")
 	}
-	c.screen.line(dim, "To come back, attach with -conversation "+shellWord(c.hello.Conversation))
+	if !errors.Is(why, errDeleted) {
+		c.screen.line(dim, "To come back, attach with -conversation "+shellWord(c.hello.Conversation))
+	}
 	_ = c.screen.draw("", nil) // fails only if the terminal has gone
 }
 

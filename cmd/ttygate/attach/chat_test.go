@@ -40,8 +40,13 @@ func newScript(t testing.TB) *script {
 	return s
 }
 
+// greet resumes exactly in the same epoch, and replays all in another.
 func (s *script) greet(epoch string, seq int, running bool) {
-	s.play(fmt.Sprintf(`{"type":"hello","epoch":%q,"seq":%d,"running":%t,"features":["steer"],"limits":{"messageBytes":1000}}`, epoch, seq, running))
+	from := uint64(1)
+	if epoch == s.hello.Epoch {
+		from = s.seq + 1
+	}
+	s.play(fmt.Sprintf(`{"type":"hello","epoch":%q,"seq":%d,"from":%d,"running":%t,"features":["steer"],"limits":{"messageBytes":1000}}`, epoch, seq, from, running))
 }
 
 func (s *script) play(frames ...string) {
@@ -144,6 +149,40 @@ func TestNewEpochEndsOurTurnAndRepeatsNothing(t *testing.T) {
 	s.expectShown("> earlier\nyes", 1)
 	s.expectShown("yes", 1)
 	s.expectShown("■ Interrupted.", 1)
+}
+
+func TestReplyThatEndedBeforeACrashIsFinishedNotRepeated(t *testing.T) {
+	s := sending(t)
+	const half = `{"type":"delta","text":"do","seq":2}`
+	s.play(begins, half)
+	s.drop()
+	s.greet("two", 9, false)
+	s.play(`{"type":"gap"}`, begins, half, `{"type":"delta","text":"ne","seq":3}`, ends)
+	s.expectShown("> go\ndone\n", 1)
+	s.expectShown("do", 1)
+	s.expectShown("!", 0)
+}
+
+func TestInputThatACrashCaughtOnItsWayIsResent(t *testing.T) {
+	s := sending(t)
+	s.drop()
+	s.greet("two", 1, false)
+	s.play(`{"type":"gap"}`)
+	s.expectSent()
+	s.play(`{"type":"result","id":"other","status":"aborted","seq":1}`)
+	s.expectSent("input go")
+}
+
+func TestConversationDeletedInAnOutageHidesNothingAndRunsNothingAgain(t *testing.T) {
+	s := sending(t)
+	s.play(begins, ends)
+	s.say("more")
+	s.expectSent("input more")
+	s.drop()
+	s.greet("two", 1, false)
+	s.play(`{"type":"gap"}`, `{"type":"message","id":"m","text":"afresh","seq":1}`)
+	s.expectShown("afresh", 1)
+	s.expectSent()
 }
 
 func TestCommandsGoAtOnceAndLeaveTheTurnRunning(t *testing.T) {
@@ -391,7 +430,7 @@ func FuzzAgentTextCannotControlTheTerminal(f *testing.F) {
 			requireInert(t, strings.ReplaceAll(display.fresh.String(), "\r\n", "\n"))
 			_ = c.draw()
 		}
-		c.leave()
+		c.leave(nil)
 		requireInert(t, strings.ReplaceAll(ownSequence.ReplaceAllString(drawn.String(), ""), "\r", ""))
 		requireInert(t, piped.String())
 		requireInert(t, closeError{reason: text}.Error()+target{}.explainRefusal(&http.Response{}, text).Error()+target{}.explainFailure(errors.New(text)).Error())

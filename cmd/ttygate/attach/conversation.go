@@ -55,7 +55,6 @@ type conversation struct {
 	hello   frame
 	socket  *socket // nil while disconnected
 	ready   bool    // connected, and past the replay
-	seq     uint64
 	heard   time.Time
 	running bool
 	current string        // the running turn's id, if its input was seen
@@ -63,7 +62,7 @@ type conversation struct {
 	reply   *request      // our answer to ask, until the next snapshot
 	own     *turn
 	seen    []string // the messages and replies that have been shown
-	repeat  bool     // the running turn is one of those, replayed in a new epoch
+	position
 }
 
 // handle takes in an event. Its error is final.
@@ -72,13 +71,14 @@ func (c *conversation) handle(e *event) error {
 		return c.disconnected(e.err)
 	}
 	c.heard = time.Now()
+	news := false
 	if e.socket != nil {
 		c.connected(e)
-	} else {
+	} else if news = c.advanceTo(&e.frame); news {
 		c.receive(&e.frame)
 	}
 	// Only the replay can tell whether the last socket's input arrived.
-	if !c.ready && (c.seq >= c.hello.Seq || c.hello.From > c.hello.Seq || e.Type == "gap") {
+	if !c.ready && (c.seq >= c.hello.Seq || news && e.Type == "gap") {
 		c.ready = true
 		c.transmit()
 		if c.reply != nil { // the agent refuses an answer that it has had
@@ -89,13 +89,12 @@ func (c *conversation) handle(e *event) error {
 }
 
 func (c *conversation) connected(e *event) {
-	restarted := c.hello.Epoch != "" && c.hello.Epoch != e.Epoch
+	if c.own != nil && c.own.begun && c.hello.Epoch != e.Epoch { // its result should follow, unless it was deleted
+		c.own.doubtful = true
+	}
+	c.resume(&e.frame, c.hello.Epoch)
 	c.show(&e.frame, false)
 	c.hello, c.socket, c.running = e.frame, e.socket, e.Running
-	if restarted {
-		c.seq = 0
-		c.lostFrames()
-	}
 }
 
 // lostFrames leaves our turn to whatever result may still come.
@@ -118,29 +117,22 @@ func (c *conversation) disconnected(err error) error {
 }
 
 func (c *conversation) receive(f *frame) {
-	if f.Seq != 0 {
-		c.seq = f.Seq
-	}
-	own := c.own != nil && c.own.id == f.ID
-	hidden := c.repeat
+	own, hidden := c.own != nil && c.own.id == f.ID, false
 	switch f.Type {
 	case "gap":
 		c.lostFrames()
-		hidden = false
 	case "input":
 		c.running = true
-		c.follow(f.ID)
-		c.repeat = c.isOld(f)
-		if hidden = c.repeat; own {
+		if c.follow(f.ID); own {
 			c.own.begun = true
 		}
 	case "ask":
 		c.ask, c.reply = f.Ask, nil
 	case "result":
-		hidden = !own && c.isOld(f)
+		hidden = !own && f.Seq == 0 && slices.Contains(c.seen, f.ID) // the answer to a resend that crossed its result
 		c.end(f, own)
 	case "error":
-		if hidden = false; own {
+		if own {
 			c.fail(f.Error)
 			return
 		}
@@ -159,11 +151,6 @@ func (c *conversation) receive(f *frame) {
 	}
 }
 
-// isOld reports whether a frame is of a turn that has been shown: replayed, or the answer to a resend that crossed its result.
-func (c *conversation) isOld(f *frame) bool {
-	return f.Seq <= c.hello.Seq && slices.Contains(c.seen, f.ID)
-}
-
 // end takes in a result. That of a command, or of a turn that never began, may come in the middle of another turn.
 func (c *conversation) end(result *frame, own bool) {
 	if result.ID == c.current || c.current == "" && result.Seq != 0 && result.Status != "rejected" && result.Command == "" {
@@ -178,7 +165,7 @@ func (c *conversation) end(result *frame, own bool) {
 }
 
 func (c *conversation) follow(turnID string) {
-	c.current, c.ask, c.reply, c.repeat = turnID, nil, nil, false
+	c.current, c.ask, c.reply = turnID, nil, nil
 }
 
 // remember notes that a message or a turn's reply has been shown, as either may come again.
@@ -271,5 +258,20 @@ func (c *conversation) answer(answer operator.Answer) {
 func (c *conversation) send(r request) {
 	if c.ready {
 		c.socket.send(ws.NewTextFrame(r.encode()))
+	}
+}
+
+// hangUp closes the socket, and shows what is still on its way.
+func (c *conversation) hangUp(events <-chan event) {
+	if c.socket != nil {
+		c.socket.close()
+	}
+	for timeout := time.After(closeTimeout); c.socket != nil; {
+		select {
+		case e := <-events:
+			_ = c.handle(&e) // any error ends the socket, as was asked
+		case <-timeout:
+			return
+		}
 	}
 }

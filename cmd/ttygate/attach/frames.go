@@ -24,6 +24,7 @@ type frame struct {
 	Epoch        string   `json:"epoch"`
 	From         uint64   `json:"from"`
 	Scope        string   `json:"scope"`
+	Agent        string   `json:"agent"`
 	Running      bool     `json:"running"`
 	Features     []string `json:"features"`
 	Limits       struct {
@@ -31,9 +32,12 @@ type frame struct {
 	} `json:"limits"`
 
 	// input
-	Source      string `json:"source"`
-	Attachments int    `json:"attachments"`
-	Truncated   bool   `json:"truncated"`
+	Source    string `json:"source"`
+	Truncated bool   `json:"truncated"`
+	Files     []struct {
+		Name string `json:"name"`
+		Type string `json:"type"`
+	} `json:"files"`
 
 	// tool_call, tool_result and assistant
 	Arguments  string  `json:"arguments"`

@@ -16,7 +16,11 @@ import (
 const (
 	firstRetry = 100 * time.Millisecond
 	lastRetry  = 5 * time.Second
+
+	statusDeleted ws.StatusCode = 4410
 )
+
+var errDeleted = errors.New("the conversation was deleted")
 
 // An event is a frame, or the end of a connection.
 type event struct {
@@ -28,7 +32,7 @@ type event struct {
 // A link keeps a socket open on one conversation, and resumes where the last one stopped.
 type link struct {
 	to       target
-	history  bool          // begin with all that the gateway has kept
+	history  int           // begin with this many of the latest turns
 	watch    bool          // as a watcher, if the credential can make a ticket for that
 	patience time.Duration // give up after an outage this long; zero is never
 	events   chan event    // unbuffered, so that no pong acknowledges a message that will not be shown
@@ -89,9 +93,9 @@ func (l *link) connect(ctx context.Context) (greeted bool, err error) {
 	}
 	if l.epoch != "" {
 		query.Set("epoch", l.epoch)
-	}
-	if l.epoch != "" || l.history {
 		query.Set("after", strconv.FormatUint(l.after, 10))
+	} else if l.history > 0 {
+		query.Set("last", strconv.Itoa(l.history))
 	}
 	sock, err := l.dial(ctx, query)
 	if err != nil {
@@ -108,7 +112,7 @@ func (l *link) connect(ctx context.Context) (greeted bool, err error) {
 			return finalError{fmt.Errorf("%s is not a ttygate gateway: it has no full stream", &l.to.url)}
 		default:
 			greeted, e.socket = true, sock
-			l.greet(&e.frame)
+			l.epoch, l.after, l.to.conversation = e.Epoch, max(e.From, 1)-1, e.Conversation
 		}
 		l.emit(ctx, e)
 		return ctx.Err()
@@ -119,6 +123,8 @@ func (l *link) connect(ctx context.Context) (greeted bool, err error) {
 		switch closed.code {
 		case ws.StatusProtocolError, ws.StatusUnsupportedData, ws.StatusInvalidFramePayloadData:
 			err = finalError{err}
+		case statusDeleted: // to connect again would begin a new one under its id
+			err = finalError{errDeleted}
 		}
 	}
 	return greeted, err
@@ -144,16 +150,6 @@ func (l *link) dial(ctx context.Context, query url.Values) (*socket, error) {
 		to.token = made.Ticket
 	}
 	return to.dial(ctx, query)
-}
-
-func (l *link) greet(hello *frame) {
-	switch {
-	case l.epoch == "" && !l.history:
-		l.after = hello.Seq
-	case l.epoch != hello.Epoch:
-		l.after = 0
-	}
-	l.epoch, l.to.conversation = hello.Epoch, hello.Conversation
 }
 
 func (l *link) emit(ctx context.Context, e event) {

@@ -40,6 +40,7 @@ type pipe struct {
 	turnLine    int
 	asked       time.Time // when the open question appeared
 	interrupted time.Time
+	mayBeOwed   bool // the running turn is a socket's
 	turns       int
 	failures    int
 	err         error // ends the run
@@ -50,6 +51,7 @@ func runPipe(ctx context.Context, gateway *link, first request, interrupts <-cha
 	p.conversation = conversation{show: p.show, draft: first}
 	gateway.patience = pipePatience
 	defer gateway.start(ctx)()
+	defer p.hangUp(gateway.events)
 	return p.run(ctx, gateway, interrupts)
 }
 
@@ -186,10 +188,8 @@ func (p *pipe) settleQuestion() {
 
 func (p *pipe) show(f *frame, own bool) {
 	switch f.Type {
-	case "hello":
-		if p.hello.Epoch == "" {
-			p.seq = f.Seq // nothing of ours is in the replay
-		}
+	case "input":
+		p.mayBeOwed = f.Source == ""
 	case "message":
 		if f.Status != "" && f.Status != "ok" {
 			f.Text = f.Status + ": " + f.Text
@@ -210,6 +210,9 @@ func (p *pipe) show(f *frame, own bool) {
 			p.showResult(f)
 		} else if f.Command != "" {
 			p.note(f.Command + ": " + f.Reply)
+		} else if f.Type == "result" && p.mayBeOwed { // its sender may have gone, and the gateway counts it as delivered here
+			p.note(fmt.Sprintf("another client's turn: %s: %s", f.Status, f.Reply))
+			p.noteParts(f)
 		}
 	}
 }

@@ -62,6 +62,9 @@ func (s *socket) send(f ws.Frame) {
 	}
 }
 
+// close sends a close frame. The gateway takes that as the receipt for all that it has written, so the reading must go on.
+func (s *socket) close() { s.send(ws.NewCloseFrame(ws.NewCloseFrameBody(ws.StatusNormalClosure, ""))) }
+
 // serve passes each message to deliver, which must not keep it, until the
 // connection fails or ctx is done.
 func (s *socket) serve(ctx context.Context, deliver func(message []byte) error) error {
@@ -94,12 +97,16 @@ func (s *socket) writeLoop(ctx context.Context) {
 		case <-pings.C:
 			f = ws.NewPingFrame(nil)
 		case <-ctx.Done():
-			if len(s.outbox) > 0 { // a last cancel still goes out
+			if len(s.outbox) > 0 { // a last pong still goes out
 				continue
 			}
-			f = ws.NewCloseFrame(ws.NewCloseFrameBody(ws.StatusNormalClosure, ""))
+			return
 		}
-		if _, err := s.conn.Write(ws.MustCompileFrame(ws.MaskFrame(f))); err != nil || f.Header.OpCode == ws.OpClose {
+		if _, err := s.conn.Write(ws.MustCompileFrame(ws.MaskFrame(f))); err != nil {
+			return
+		}
+		if f.Header.OpCode == ws.OpClose {
+			<-ctx.Done() // the reader goes on until the gateway's
 			return
 		}
 	}
@@ -137,6 +144,7 @@ func (s *socket) control(header ws.Header, body io.Reader) error {
 	case header.OpCode == ws.OpPing:
 		s.send(ws.NewPongFrame(payload))
 	case header.OpCode == ws.OpClose:
+		s.close()
 		code, reason := ws.ParseCloseFrameData(payload)
 		return closeError{code, reason}
 	}

@@ -48,7 +48,7 @@ func TestSilentConnectionIsGivenUp(t *testing.T) {
 	})
 }
 
-func TestQuietConnectionLivesOnPongsAndClosesCleanly(t *testing.T) {
+func TestQuietConnectionLivesOnPongsAndIsCutWithoutAReceipt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour+time.Second)
 		defer cancel()
@@ -58,7 +58,7 @@ func TestQuietConnectionLivesOnPongsAndClosesCleanly(t *testing.T) {
 				_, _ = peer.Write(ws.CompiledPong)
 			}
 		})
-		if ctx.Err() == nil || last != ws.OpClose {
+		if ctx.Err() == nil || last != ws.OpPing {
 			t.Errorf("ended with %v, after opcode %v", err, last)
 		}
 	})

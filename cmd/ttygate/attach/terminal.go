@@ -16,12 +16,13 @@ const (
 	pasteModeOn  = "\x1b[?2004h"
 	pasteModeOff = "\x1b[?2004l"
 	clearScreen  = "\x1b[H\x1b[2J"
+	historyTurns = 10
 	frameTime    = time.Second / 60
 )
 
 // runInteractive owns the terminal, and feeds a chat with keys, frames and time.
 func runInteractive(ctx context.Context, gateway *link, first request, interrupts <-chan os.Signal) error {
-	gateway.history = true
+	gateway.history = historyTurns
 	to := gateway.to // the link changes its own
 	defer gateway.start(ctx)()
 	display := &screen{out: os.Stdout, monochrome: os.Getenv("NO_COLOR") != ""}
@@ -49,7 +50,10 @@ func runInteractive(ctx context.Context, gateway *link, first request, interrupt
 		return err
 	}
 	defer restore()
-	defer c.leave()
+	defer func() {
+		c.hangUp(gateway.events)
+		c.leave(err)
+	}()
 
 	resized := make(chan os.Signal, 1)
 	signal.Notify(resized, syscall.SIGWINCH)
