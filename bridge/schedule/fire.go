@@ -65,16 +65,22 @@ func (s *Service) fireDue(ctx context.Context) (wait time.Duration) {
 // fire stores a text in the commit that moves its schedule on, so it fires exactly once. A prompt it leaves to a worker.
 func (s *Service) fire(e *Schedule) error {
 	m := messageOf(e, e.Text, store.Due)
+	fits := func(tx *store.Tx) error {
+		if e.Cron == "" { // its message takes its place in the store
+			return checkMailbox(tx, e.Conversation)
+		}
+		return admit(tx, m)
+	}
 	if e.Prompt != "" { // it waits for room too: once it has run, its reply is stored whatever the limits
 		defer s.prompts.wake(e.Conversation, false)
-		return s.store.Update(func(tx *store.Tx) error { return cmp.Or(stored(e, setDue(promptDue))(tx), admit(tx, m)) })
+		return s.store.Update(func(tx *store.Tx) error { return cmp.Or(stored(e, setDue(promptDue))(tx), fits(tx)) })
 	}
 	box, err := s.hub.Mailbox(e.Conversation)
 	if err != nil {
 		return err
 	}
 	defer box.Close()
-	return s.send(box, m, nil, func(tx *store.Tx) error { return cmp.Or(stored(e, s.moveOn)(tx), admit(tx, m)) })
+	return s.send(box, m, nil, func(tx *store.Tx) error { return cmp.Or(stored(e, s.moveOn)(tx), fits(tx)) })
 }
 
 // stored returns a transaction that changes a schedule as it is stored by then: it may have been removed, even by its own run.

@@ -165,10 +165,14 @@ func (s *Service) send(box bridge.Mailbox, m *store.Entry, p *posting, prepare f
 
 // admit refuses a message that its mailbox or the store has no room for.
 func admit(tx *store.Tx, m *store.Entry) error {
-	if tx.Held(m.Conversation) >= maxHeld {
+	return cmp.Or(checkMailbox(tx, m.Conversation), tx.Reserve(len(m.Text)))
+}
+
+func checkMailbox(tx *store.Tx, conversation string) error {
+	if tx.Held(conversation) >= maxHeld {
 		return limit.Refuse(http.StatusTooManyRequests, "the mailbox is full: this conversation already has %d held messages, which wait for a socket", maxHeld)
 	}
-	return tx.Reserve(len(m.Text))
+	return nil
 }
 
 // claim makes p the posting of a message, unless there is one already, which it returns.

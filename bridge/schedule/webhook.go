@@ -30,18 +30,21 @@ type webhook struct {
 }
 
 func newWebhook(setting, url string, posts metrics.Counters, config *Config) *webhook {
-	return &webhook{setting, url, &http.Client{
-		Timeout:   postTimeout,
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: config.Dial, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: postsAtOnce},
-		CheckRedirect: func(next *http.Request, before []*http.Request) error {
-			last := before[len(before)-1].URL
-			leavesTLS := last.Scheme == "https" && next.URL.Scheme != "https"
-			if next.Method != http.MethodPost || next.URL.Host != last.Host || leavesTLS || len(before) > 2 {
-				return http.ErrUseLastResponse // it would lose the body, or show it to others
-			}
-			return nil
-		},
-	}, make(chan struct{}, postsAtOnce), posts, sampled(config.Log, 10, time.Minute)}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: config.Dial, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: postsAtOnce}
+	return &webhook{
+		setting: setting, url: url, client: &http.Client{Timeout: postTimeout, Transport: transport, CheckRedirect: checkRedirect},
+		places: make(chan struct{}, postsAtOnce), posts: posts, log: sampled(config.Log, 10, time.Minute),
+	}
+}
+
+// checkRedirect refuses one that would lose the body, or show it to others.
+func checkRedirect(next *http.Request, before []*http.Request) error {
+	last := before[len(before)-1].URL
+	leavesTLS := last.Scheme == "https" && next.URL.Scheme != "https"
+	if next.Method != http.MethodPost || next.URL.Host != last.Host || leavesTLS || len(before) > 2 {
+		return http.ErrUseLastResponse
+	}
+	return nil
 }
 
 // post returns the answer's status, or 0 if there was none. It calls build only once it has

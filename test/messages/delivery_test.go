@@ -108,9 +108,11 @@ func TestFallbackTakesWhatNoSocketDoes(t *testing.T) {
 		var body map[string]string
 		if calls.Add(1) == 1 || json.NewDecoder(request.Body).Decode(&body) != nil {
 			w.WriteHeader(http.StatusBadGateway)
-			return
+		} else if body["text"] == "two" {
+			w.WriteHeader(http.StatusBadRequest)
+		} else {
+			taken <- body
 		}
-		taken <- body
 	}))
 	defer fallback.Close()
 	r := start(t, demo.Options{}, map[string]string{"TTY_FALLBACK_URL": fallback.URL + "/s3cret", "TTY_HANDLE": "ops"})
@@ -119,7 +121,6 @@ func TestFallbackTakesWhatNoSocketDoes(t *testing.T) {
 	if got := fmt.Sprint(<-taken); got != "map[conversation_id:room handle:ops id:a text:one]" {
 		t.Errorf("forwarded %s", got)
 	}
-	fallback.Close()
 	r.post(object{"text": "two"}, "held")
 	r.expect(r.Open(inRoom), "two")
 	r.expectRecorded("one", "two")

@@ -10,22 +10,23 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
+func (r *rig) limitFiles(size uint64) {
+	if err := unix.Prlimit(r.Pid(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: size, Max: unix.RLIM_INFINITY}, nil); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
 func TestFailingDiskRefusesAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	r := start(t, demo.Options{}, nil)
-	limitFiles := func(size uint64) {
-		if err := unix.Prlimit(r.Pid(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: size, Max: unix.RLIM_INFINITY}, nil); err != nil {
-			t.Fatal(err)
-		}
-	}
 	r.post(object{"text": "accepted"}, "held")
-	limitFiles(0)
+	r.limitFiles(0)
 	for route, body := range map[string]object{"messages": {"text": "refused", "id": "a"}, "schedules": {"text": "refused", "in": "1ms"}} {
 		response := r.Do(http.MethodPost, harness.ConversationPath(room, route), body)
 		if response.Status != http.StatusInsufficientStorage {
 			t.Errorf("%s = %s", route, response)
 		}
-		mentions(t, response.Text("error"), "cannot write", "file too large")
+		mentions(t, response.Text("error"), "cannot write", "TTY_DATA_DIR")
 	}
 	socket := r.Open(inRoom)
 	r.expect(socket, "accepted")
@@ -33,8 +34,28 @@ func TestFailingDiskRefusesAndLosesNothing(t *testing.T) {
 		t.Errorf("reply = %q", reply)
 	}
 
-	limitFiles(unix.RLIM_INFINITY)
+	r.limitFiles(unix.RLIM_INFINITY)
 	r.post(object{"text": "retried", "id": "a"}, "delivered")
 	r.expect(socket, "retried")
 	r.expectRecorded("accepted", "retried")
+}
+
+func TestPromptsReplyWaitsForAFailingDisk(t *testing.T) {
+	t.Parallel()
+	turn := newGate()
+	r := start(t, demo.Options{Script: turn.script}, nil)
+	socket := r.Open(inRoom + "&stream=full")
+	r.schedule(object{"prompt": "wait", "in": "1ms"})
+	turn.await(t)
+	r.limitFiles(0)
+	close(turn.open)
+	socket.Until("result")
+	failures := r.Metric("ttygate_store_errors_total")
+	harness.Eventually(t, "more attempts", func() bool { return r.Metric("ttygate_store_errors_total") > failures+1 })
+
+	r.limitFiles(unix.RLIM_INFINITY)
+	r.expect(socket, "waited")
+	if runs := len(turn.reached); runs != 1 {
+		t.Errorf("the prompt ran %d times", runs)
+	}
 }

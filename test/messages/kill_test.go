@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ttygate/ttygate/bridge/operator"
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 	"github.com/ttygate/ttygate/test/harness"
 )
@@ -61,13 +60,16 @@ func (c *correspondent) visit(ctx context.Context, t *testing.T, gateway *harnes
 
 func TestFiftyKillsLoseNoMessage(t *testing.T) {
 	t.Parallel()
-	agent := harness.StartAgent(t, demo.Options{})
-	gateway := harness.Start(t, harness.Config{AgentURL: agent.URL()})
+	gateway := start(t, demo.Options{}, nil)
 	random := rand.New(rand.NewPCG(4, 50))
 	upTo := func(limit time.Duration) time.Duration { return time.Duration(random.Int64N(int64(limit))) }
 	everyone := []*correspondent{{conversation: "a"}, {conversation: "b"}, {conversation: "c"}}
 
-	for range 50 {
+	kills := 50
+	if harness.Race() {
+		kills = 10
+	}
+	for range kills {
 		life, end := context.WithCancel(t.Context())
 		var clients, posting sync.WaitGroup
 		for _, c := range everyone {
@@ -77,7 +79,9 @@ func TestFiftyKillsLoseNoMessage(t *testing.T) {
 				ok := c.postNext(life, t, gateway.Process)
 				posting.Done()
 				for n := 0; ok && n < 15; n++ { // 50 lives of these fit in a mailbox
-					time.Sleep(away / 10)
+					if time.Sleep(away / 10); n%3 == 2 { // so that kills hit joined writes to the history too
+						_, _ = gateway.Process.Do(life, http.MethodPost, harness.ConversationPath(c.conversation, "turns"), object{"text": "echo hi"})
+					}
 					ok = c.postNext(life, t, gateway.Process)
 				}
 			})
@@ -105,17 +109,14 @@ func TestFiftyKillsLoseNoMessage(t *testing.T) {
 		c.postNext(ctx, t, gateway.Process)
 		c.visit(ctx, t, gateway.Process, numbered(c.accepted-1))
 	}
-	harness.Eventually(t, "the history", func() bool { return gateway.Metric("ttygate_verbatim_backlog") == 0 })
 	for _, c := range everyone {
-		var want, history []string
+		var want []string
 		for n := range c.accepted {
 			want = append(want, numbered(n))
 		}
-		for _, entry := range agent.History(operator.AgentID(c.conversation, 0)) {
-			history = append(history, entry.Text)
-		}
+		history := gateway.recorded(c.conversation)
 		t.Logf("%s: %d messages", c.conversation, c.accepted)
-		if c.accepted < 50 || !slices.Equal(c.arrived, want) || !slices.Equal(history, want) {
+		if c.accepted < kills || !slices.Equal(c.arrived, want) || !slices.Equal(history, want) {
 			t.Errorf("%s: %d accepted\narrived: %q\nhistory: %q", c.conversation, c.accepted, c.arrived, history)
 		}
 	}

@@ -75,17 +75,28 @@ func (r *rig) expectNoMore(socket *harness.Socket) {
 	r.expect(socket, "the end")
 }
 
-// expectRecorded checks what the gateway has written to the agent's history.
-func (r *rig) expectRecorded(want ...string) {
+func (r *rig) turn(conversation, text string) {
 	r.t.Helper()
-	r.awaitMetric("ttygate_verbatim_backlog", 0)
-	var texts []string
-	for _, entry := range r.agent.History(operator.AgentID(room, 0)) {
+	if response := r.Do(http.MethodPost, harness.ConversationPath(conversation, "turns"), object{"text": text}); response.Status != http.StatusOK {
+		r.t.Fatalf("turn = %s", response)
+	}
+}
+
+// recorded runs a turn, and returns the messages that the agent's history has by then.
+func (r *rig) recorded(conversation string) (texts []string) {
+	r.t.Helper()
+	r.turn(conversation, "echo hi")
+	for _, entry := range r.agent.History(operator.AgentID(conversation, 0)) {
 		if entry.Key != "" {
-			texts = append(texts, entry.Text)
+			texts = append(texts, strings.Split(entry.Text, "\n\n")...)
 		}
 	}
-	if !slices.Equal(texts, want) {
+	return texts
+}
+
+func (r *rig) expectRecorded(want ...string) {
+	r.t.Helper()
+	if texts := r.recorded(room); !slices.Equal(texts, want) {
 		r.t.Errorf("recorded %.100q, want %.100q", texts, want)
 	}
 }

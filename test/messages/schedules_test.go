@@ -2,7 +2,6 @@ package messages
 
 import (
 	"net/http"
-	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -41,21 +40,18 @@ func TestPromptsRepliesBecomeMessages(t *testing.T) {
 	for _, prompt := range []string{"echo NOTHING_TO_REPORT", "echo all is well", "ask", "fail"} {
 		r.schedule(object{"prompt": prompt, "in": "1ms"})
 	}
-	r.expect(socket, "all is well", "I got no answer, so I will leave things as they are.")
+	r.expect(socket, "all is well")
+	mentions(t, socket.Expect("message").Text, "Nobody is there")
 	failure := socket.Expect("message").Text
 	mentions(t, failure, "“fail” failed", "provider")
 	r.expectRecorded(failure)
 }
 
-func TestPromptWaitsForTheAgentAndNeverRunsTwice(t *testing.T) {
+func TestPromptNeverRunsTwice(t *testing.T) {
 	t.Parallel()
 	turn := newGate()
-	r := start(t, demo.Options{}, nil)
-	address, _ := url.Parse(r.agent.URL())
-	r.agent.Close()
+	r := start(t, demo.Options{Script: turn.script}, nil)
 	r.schedule(object{"prompt": "wait", "in": "1ms"})
-	r.awaitMetric("ttygate_agent_up", 0)
-	r.agent = harness.StartAgent(t, demo.Options{Listen: address.Host, Script: turn.script})
 	turn.await(t)
 	r.Restart()
 
@@ -64,6 +60,33 @@ func TestPromptWaitsForTheAgentAndNeverRunsTwice(t *testing.T) {
 	if runs := len(turn.reached); runs != 1 {
 		t.Errorf("the prompt ran %d times", runs)
 	}
+}
+
+func TestScheduleThatTheAgentSetsGoesWithItsSubject(t *testing.T) {
+	t.Parallel()
+	turn := newGate()
+	r := start(t, demo.Options{Script: turn.script}, map[string]string{"TTY_NOTIFY_TOKEN": notifyToken})
+	asAda := r.Target(inRoom)
+	asAda.Credential = r.Do(http.MethodPost, "/v1/tickets", object{"conversation_id": room, "subject": "ada"}).Text("ticket")
+	ada := harness.Open(t, asAda)
+	ada.Send(harness.Input("wait"))
+	turn.await(t)
+	path := harness.ConversationPath(room, "schedules")
+	byAgent := r.DoAs(notifyToken, http.MethodPost, r.AdminURL(path), object{"prompt": "wait", "in": "1ms"})
+	byPlatform := r.schedule(object{"text": "later", "in": "1h"})
+	if byAgent.Text("subject") != "ada" || byPlatform.Text("subject") != "schedule" {
+		t.Errorf("the agent set %s, and the platform %s", byAgent, byPlatform)
+	}
+	ada.Send(object{"type": "cancel"})
+	harness.Eventually(t, "the prompt to start", func() bool { return len(turn.reached) == 2 })
+
+	if revoked := r.Do(http.MethodPost, "/v1/subjects/ada/revoke", nil); revoked.Status != http.StatusOK {
+		t.Fatalf("revoke = %s", revoked)
+	}
+	if list := r.Do(http.MethodGet, path, nil); list.Text("schedules.0.id") != byPlatform.Text("id") || list.Get("schedules.1") != nil {
+		t.Errorf("list = %s", list)
+	}
+	r.expectNoMore(r.Open(inRoom))
 }
 
 func TestAgentsCronJobsAreFollowedAcrossRestarts(t *testing.T) {

@@ -150,7 +150,8 @@ func (a *audit) checkTurns() {
 		cancelled := turn.Cause == "unanswerable" || slices.ContainsFunc(a.cancels, func(c sent) bool {
 			return c.conversation == a.conversation && c.subject == turn.Subject && c.at.After(turn.At) && c.at.Before(result.At.Add(time.Millisecond))
 		})
-		if len(arrivals) == 0 && !cancelled && turn.Subject != "schedule" {
+		leaves := slices.ContainsFunc(a.sockets, func(c *client) bool { return c.CancelOnClose && c.Subject == turn.Subject })
+		if len(arrivals) == 0 && !cancelled && !leaves && turn.Subject != "schedule" {
 			a.Errorf("the result of %q is lost: %s", turn.Text, result.raw)
 		}
 		if !slices.ContainsFunc(a.receiver.events.all(), func(e event) bool {

@@ -46,6 +46,7 @@ type life struct {
 type user struct {
 	name, subject, conversation string
 	full                        bool
+	cancelsOnClose              bool
 
 	socket      *client
 	epoch       string // where a full-stream user resumes
@@ -69,11 +70,14 @@ func live(w *world, seed uint64) {
 	for _, c := range conversations {
 		l.users = append(l.users,
 			&user{name: c + "/plain", subject: "alice", conversation: c},
-			&user{name: c + "/full", subject: "alice", conversation: c, full: true},
-			&user{name: c + "/other", subject: "bob", conversation: c, full: seed&2 != 0})
+			&user{name: c + "/full", subject: "alice", conversation: c, full: c == "a" || seed&4 == 0}, // a replay can hide a loss
+			&user{name: c + "/other", subject: "bob", conversation: c, full: c == "a" && seed&2 != 0, cancelsOnClose: c == "b" && seed&2 != 0})
 	}
 	if seed&1 != 0 {
 		w.config.Schedules.FallbackURL = fallbackURL
+	}
+	if seed&8 != 0 {
+		w.config.Turns.AbandonAfter, w.config.Turns.TurnTimeout = time.Second, 4*time.Second
 	}
 	w.withEvents()
 	defer func() {
@@ -127,7 +131,7 @@ func (l *life) connect(u *user) {
 	if u.socket != nil && !u.socket.gone() && u.socket.path.Load() <= stalled {
 		return
 	}
-	a := bridge.Attachment{Caller: bridge.Caller{Subject: u.subject}, Conversation: u.conversation, Full: u.full}
+	a := bridge.Attachment{Caller: bridge.Caller{Subject: u.subject}, Conversation: u.conversation, Full: u.full, CancelOnClose: u.cancelsOnClose}
 	if u.socket != nil && u.full { // the old socket may linger, as the gateway cannot know that it is dead
 		u.socket.set(dark)
 		for _, f := range u.socket.frames.all() {

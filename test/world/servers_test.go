@@ -17,7 +17,7 @@ import (
 	"github.com/ttygate/ttygate/bridge/operator/demo"
 )
 
-// An agent is the demo agent, which also knows "work DURATION REPLY" and "ask NAME".
+// An agent is the demo agent, which also knows "work DURATION REPLY", "ask NAME" and "stubborn".
 type agent struct {
 	*demo.Agent
 	*network
@@ -58,6 +58,9 @@ func (a *agent) script(turn *demo.Turn) bool {
 		answers := turn.Ask("", demo.Question{Header: "Way", Question: "Which way?", Options: []demo.Option{{Label: "Left"}, {Label: "Right"}}})
 		turn.Steering()
 		turn.Reply(rest + " heard: " + strings.Join(answers, ""))
+	case "stubborn":
+		turn.Say("I will not stop at once.")
+		time.Sleep(5 * time.Second)
 	default:
 		return false
 	}

@@ -5,6 +5,7 @@ package world
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/url"
@@ -36,6 +37,10 @@ const (
 	room         = "room" // the conversation of most tests
 	day          = 24 * time.Hour
 	drainTimeout = 2 * time.Second
+
+	// The documented limits.
+	maxHeld      = 1000
+	maxTextChars = 200_000
 )
 
 // A world is a gateway and all that it talks to. Its methods are for the test's goroutine, unless they say otherwise.
@@ -49,7 +54,9 @@ type world struct {
 	receiver *receiver
 	log      list[string]
 	clients  []*client
-	halt     func() // stops the gateway's parts
+
+	stopParts func() // the hub and the message service
+	halt      func() // those and all the rest
 }
 
 // inWorld runs a test that begins at 2000-01-01T00:00:00Z, with the gateway up.
@@ -97,9 +104,9 @@ func (w *world) start() {
 	synctest.Wait()
 	w.API, err = api.New(config)
 	w.must(err)
-	stopParts := background(w.API.Run)
+	w.stopParts = background(w.API.Run)
 	w.halt = sync.OnceFunc(func() {
-		stopParts()
+		w.stopParts()
 		stopStore()
 		stopWatching()
 		config.Agent.Close()
@@ -181,13 +188,23 @@ func (w *world) files() map[string][]byte {
 	return files
 }
 
+// editStore runs SQL on the store of a gateway that it stops for that.
+func (w *world) editStore(script string) {
+	w.stop()
+	db, err := sql.Open("sqlite", filepath.Join(w.dir, store.File))
+	w.must(err)
+	_, err = db.Exec(script)
+	w.must(errors.Join(err, db.Close()))
+	w.start()
+}
+
 // pass lets time go by, and everything come to rest.
 func (w *world) pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
 
-// post may be called from any goroutine, as may must, equal and refused.
+// post may be called from any goroutine, as may equal and refused.
 func (w *world) post(post schedule.Post, outcome string) schedule.Receipt {
 	w.Helper()
 	receipt, err := w.Messages.Post(w.Context(), room, post)
@@ -195,6 +212,11 @@ func (w *world) post(post schedule.Post, outcome string) schedule.Receipt {
 		w.Errorf("post %.20q = %+v, %v; want %s", post.Text, receipt, err, outcome)
 	}
 	return receipt
+}
+
+// fillMailbox holds as many messages as the room may have.
+func (w *world) fillMailbox() {
+	together(maxHeld, func(int) { w.post(schedule.Post{Text: "filler"}, "held") })
 }
 
 func (w *world) add(request schedule.Request) *schedule.Schedule {
@@ -236,6 +258,11 @@ func (w *world) metric(name string, label ...string) (sum int) {
 	return 0
 }
 
+func (w *world) wantMetric(want int, name string, label ...string) {
+	w.Helper()
+	w.equal(fmt.Sprint(name, label), w.metric(name, label...), want)
+}
+
 func (w *world) logged(words string) bool {
 	synctest.Wait()
 	return slices.ContainsFunc(w.log.all(), func(line string) bool { return strings.Contains(line, words) })
@@ -247,7 +274,7 @@ func (w *world) wantNothingLeft() {
 	w.pass(11 * time.Second)
 	w.dropClients()
 	for _, gauge := range []string{"held_messages", "verbatim_backlog", "schedules", "store_bytes", "events_backlog", "running_turns", "buffer_bytes", "spool_bytes"} {
-		w.equal(gauge, w.metric(gauge), 0)
+		w.wantMetric(0, gauge)
 	}
 	w.equal("conversations in memory", w.Hub.Active(func(bridge.Activity) bool { return true }), map[string]time.Time{})
 }

@@ -65,6 +65,13 @@ func (a *Agent) PutRun(jobID string, run Run) Run {
 	return run
 }
 
+// ForgetRuns does to a job what losing its state does: its runs are counted from 1 again.
+func (a *Agent) ForgetRuns(jobID string) {
+	a.cron.mu.Lock()
+	defer a.cron.mu.Unlock()
+	put(&a.cron.jobs, jobID, cronJob{jobID, a.cron.jobs[jobID].conversationID, nil})
+}
+
 func (r Run) inFlight() bool {
 	return slices.Contains([]string{"admitted", "queued", "running"}, r.Status)
 }
