@@ -95,7 +95,7 @@ func TestRevocation(t *testing.T) {
 			expect(t, a, issued(0), "ok")
 			expect(t, a, bobs, "ok")
 		}
-		for subject, want := range map[string]string{"alice": "revoked", "alice ": "revoked", "bob": "ok"} {
+		for subject, want := range map[string]string{"alice": "revoked", "alice\r\n": "revoked", "bob": "ok"} {
 			for _, unbelievable := range []any{nil, time.Now().Unix() + 3600, time.Now().UnixMilli()} {
 				expect(t, a, with(jwt.MapClaims{"sub": subject, "iat": unbelievable}), want)
 			}

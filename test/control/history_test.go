@@ -95,7 +95,6 @@ func TestHistoryInTheMiddleOfATurn(t *testing.T) {
 	has(t, during, object{"entries.2.frames.0.type": "result", "entries.2.frames.1": nil, "entries.3.frames": "[]", "entries.3.text": "echo next"})
 	equal(t, "pages", r.pages(at("a", "history?limit=2"), "entries", "id"), "[[dropped waiting] [running note]]")
 
-
 	r.release("running")
 	r.awaitStatus("a", "waiting", "ok")
 	frames := framesOf(r.get(at("a", "turns", "running?frames=true")), "frames")

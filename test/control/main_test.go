@@ -83,7 +83,7 @@ func (r *rig) script(turn *demo.Turn) bool {
 	case "flood":
 		for i := range must(strconv.Atoi(rest)) * 64 {
 			turn.Frame(object{"kind": "append", "delta": noise(i, 16<<10)})
-			if i%16 == 15 {
+			if i%16 == 15 { // so that the gateway need not hold the round's text
 				turn.Frame(object{"kind": "replace", "text": ""})
 			}
 		}
@@ -114,10 +114,14 @@ func (r rig) with(name, value string) *rig {
 	return &r
 }
 
-// holding returns a caller with a new ticket. The conversation is nil for the scopes own and all.
-func (r *rig) holding(scope, subject string, conversation any) *rig {
+// holding returns a caller with a new ticket. The conversation is "" for the scopes own and all.
+func (r *rig) holding(scope, subject, conversation string) *rig {
 	r.t.Helper()
-	return r.as(r.as(r.Token).want(201, "POST /v1/tickets", object{"scope": scope, "subject": subject, "conversation_id": conversation}).Text("ticket"))
+	wish := object{"scope": scope, "subject": subject}
+	if conversation != "" {
+		wish["conversation_id"] = conversation
+	}
+	return r.as(r.as(r.Token).want(201, "POST /v1/tickets", wish).Text("ticket"))
 }
 
 // at is the path of a conversation, or of a route below it.

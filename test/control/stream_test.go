@@ -51,7 +51,7 @@ func (s *stream) until(frameType string) (frames harness.Frames) {
 		line, err := s.lines.ReadString('\n')
 		blank, _ := s.lines.ReadString('\n')
 		data, isFrame := strings.CutPrefix(line, "data: ")
-		frame := harness.Frame{Type: ":", Raw: []byte(data)}
+		frame := harness.Frame{Type: ":", Raw: []byte(strings.TrimSpace(data))}
 		switch {
 		case err == io.EOF && line == "" && frameType == "end":
 			return frames
