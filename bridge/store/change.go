@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"hash/crc32"
 	"strings"
 	"time"
@@ -66,19 +67,16 @@ var (
 func (s *Store) Write(c *Change) error {
 	err := s.write(func() error {
 		row, bytes := s.rowLocked(c)
-		if bytes > maxJournaledBytes {
-			return s.transactLocked(func(tx *Tx) error {
-				tx.apply(row, bytes)
-				return nil
-			})
-		}
-		tx := Tx{store: s}
-		if tx.exec(journalChange, row...) {
+		if bytes <= maxJournaledBytes && (&Tx{store: s}).exec(journalChange, row...) {
 			if s.journaled++; s.journaled >= maxJournaled {
 				signal(s.busy)
 			}
+			return nil
 		}
-		return tx.err
+		return s.transactLocked(func(tx *Tx) error {
+			tx.apply(row, bytes)
+			return nil
+		})
 	})
 	if s.unsynced.Store(true); c.Event.Body != "" {
 		signal(s.Events)
@@ -125,18 +123,27 @@ func (s *Store) rowLocked(c *Change) (row []any, bytes int) {
 // Head returns where a conversation stands, also if it is new.
 func (tx *Tx) Head(conversation string) Head {
 	h := Head{Conversation: conversation}
-	tx.row(`SELECT coalesce(c.epoch, totals.epoch), coalesce(seq, 0), coalesce(generation, 0), coalesce(reset, 0)
-		FROM totals LEFT JOIN conversations c ON id = ?`, []any{conversation}, &h.Epoch, &h.Seq, &h.Generation, &h.Reset)
+	if !tx.row("SELECT epoch, seq, generation, reset FROM conversations WHERE id = ?", []any{conversation}, &h.Epoch, &h.Seq, &h.Generation, &h.Reset) {
+		tx.row("SELECT printf('%s%08X', epoch, ?) FROM store", []any{crc32.ChecksumIEEE([]byte(conversation))}, &h.Epoch)
+	}
 	return h
 }
 
-// Chunk returns the chunk that holds a frame, else the next that is kept, else the zero Chunk. A damaged one has no Lines.
+// Chunk returns the chunk that holds a frame, else the next that is kept, else the zero Chunk.
+// A damaged one has no Lines.
 func (tx *Tx) Chunk(conversation string, seq uint64) (k Chunk) {
+	var row int64
+	if !tx.row("SELECT rowid, last_seq FROM frames WHERE conversation = ? AND last_seq >= ? ORDER BY last_seq", []any{conversation, seq}, &row, &k.Last) {
+		return Chunk{}
+	}
 	var crc uint32
 	var data []byte
-	if tx.row("SELECT seq, last_seq, crc, data FROM frames WHERE conversation = ? AND last_seq >= ? ORDER BY last_seq LIMIT 1",
-		[]any{conversation, seq}, &k.First, &k.Last, &crc, &data) && crc == crc32.ChecksumIEEE(data) {
+	if tx.row("SELECT seq, crc, data FROM frames WHERE rowid = ?", []any{row}, &k.First, &crc, &data) && crc == crc32.ChecksumIEEE(data) {
 		k.Lines, _ = s2.Decode(nil, data) // none if it fails
+	}
+	if len(k.Lines) == 0 || k.First+uint64(bytes.Count(k.Lines, []byte{'\n'})) != k.Last+1 {
+		tx.skipRow()
+		return Chunk{First: seq, Last: max(seq, k.Last)}
 	}
 	return k
 }
@@ -154,19 +161,17 @@ func (tx *Tx) LastTurns(conversation string, n int) uint64 {
 	return uint64(tx.number("SELECT seq FROM entries WHERE conversation = ? AND "+began+" ORDER BY seq DESC LIMIT 1 OFFSET ?", conversation, n-1))
 }
 
-// LastBytes returns the seq at which the whole turns that fit in the last bytes begin, or 0 if all fits.
+// LastBytes returns the seq at which the whole turns begin that are kept, and fit in the last bytes.
 func (tx *Tx) LastBytes(conversation string, bytes int) uint64 {
 	var size int
-	var last, cut int64
-	tx.each("SELECT last_seq, size FROM frames WHERE conversation = ? ORDER BY last_seq DESC", []any{conversation}, []any{&last, &size}, func() bool {
+	var last int64
+	cut := int64(tx.FirstSeq(conversation)) - 1
+	tx.each("SELECT last_seq, size FROM frames WHERE conversation = ? AND last_seq > ? ORDER BY last_seq DESC", []any{conversation, cut}, []any{&last, &size}, func() bool {
 		if bytes -= size; bytes < 0 {
 			cut = last
 		}
 		return bytes >= 0
 	})
-	if cut == 0 {
-		return 0
-	}
 	return uint64(tx.endOfTurn(conversation, cut) + 1)
 }
 

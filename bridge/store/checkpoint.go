@@ -2,72 +2,59 @@ package store
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
-	"slices"
 )
 
-// The log is copied into the file when it has this many pages.
+// The log is copied into the file when it has this many pages, or a quarter as many on a disk that is nearly full.
 const checkpointPages = 1024
-
-// Backup writes a consistent copy of the store. Commits go on meanwhile: they stay in the log, as checkpoints wait.
-// It calls begin with the size before the first byte.
-func (s *Store) Backup(w io.Writer, begin func(size int64)) error {
-	if err := s.checkpoint("PASSIVE"); err != nil {
-		return err
-	}
-	s.copying.RLock()
-	defer s.copying.RUnlock()
-	info, err := s.file.Stat()
-	if err != nil {
-		return s.refusal(err)
-	}
-	begin(info.Size())
-	_, err = io.Copy(w, io.NewSectionReader(s.file, 0, info.Size()))
-	return err
-}
 
 // Purge returns once what has been deleted is in none of the files. It waits for any backup.
 func (s *Store) Purge() error {
-	if err := s.checkpoint("TRUNCATE"); err != nil {
+	if err := s.emptyLog(); err != nil {
 		return err
 	}
 	return s.Sync()
 }
 
-// checkpoint leaves every commit so far in the file itself.
-func (s *Store) checkpoint(mode string) error {
+// emptyLog leaves every change so far in the file itself.
+func (s *Store) emptyLog() error {
 	s.copying.Lock()
 	defer s.copying.Unlock()
-	return s.write(func() error {
-		if err := s.transactLocked(func(*Tx) error { return nil }); err != nil {
-			return err
-		}
-		return s.checkpointLocked(mode)
+	return s.checkpointAll("TRUNCATE")
+}
+
+// checkpointAll is for the holder of copying.
+func (s *Store) checkpointAll(mode string) error {
+	return s.commit(func() error {
+		caughtUp := s.transactLocked(func(*Tx) error { return nil })
+		return cmp.Or(s.checkpointLocked(mode), caughtUp) // on a full disk, that makes room for the next attempt
 	})
 }
 
 func (s *Store) checkpointIfDue() {
 	s.mu.Lock()
-	due := s.loggedPagesLocked() >= checkpointPages
+	logged := s.loggedPagesLocked()
 	s.mu.Unlock()
-	if due {
+	if logged >= checkpointPages || logged >= checkpointPages/4 && s.tight.Load() {
 		_ = s.wal.Sync() // now, rather than under the lock
-		if isFull(s.tryCheckpoint()) {
-			s.makeRoom()
+		if isFull(s.tryCheckpoint("PASSIVE")) {
+			s.spendReserve()
 		}
 	}
 }
 
 // tryCheckpoint does nothing during a backup.
-func (s *Store) tryCheckpoint() error {
+func (s *Store) tryCheckpoint(mode string) error {
 	if !s.copying.TryLock() {
 		return nil
 	}
 	defer s.copying.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.checkpointLocked("PASSIVE")
+	return s.checkpointLocked(mode)
 }
 
 func (s *Store) loggedPagesLocked() int {
@@ -78,39 +65,42 @@ func (s *Store) loggedPagesLocked() int {
 	return logged
 }
 
+// checkpointLocked goes on after a failed scrub, as it may be what makes room for the next.
 func (s *Store) checkpointLocked(mode string) error {
-	s.scrubLocked()
-	tx := Tx{store: s}
+	tx, scrubbed := Tx{store: s}, s.scrubLocked()
 	tx.exec("PRAGMA wal_checkpoint(" + mode + ")")
-	return tx.err
+	return cmp.Or(tx.err, scrubbed)
 }
 
 // scrubLocked clears the unused middle of each page of rows that the log holds. secure_delete
 // misses that: when SQLite rearranges a page, it leaves old copies of rows there, which outlive their deletion.
 // The layouts are those of https://sqlite.org/fileformat2.html.
-func (s *Store) scrubLocked() {
+func (s *Store) scrubLocked() error {
 	const logHeader, frameHeader = 32, 24
 	frame := make([]byte, frameHeader+pageBytes)
 	log := bufio.NewReaderSize(io.NewSectionReader(s.wal, logHeader, int64(s.loggedPagesLocked()*len(frame))), 64<<10)
-	dirty := map[uint32]bool{}
-	for {
-		if _, err := io.ReadFull(log, frame); err != nil {
-			break
-		}
-		dirty[binary.BigEndian.Uint32(frame)] = slices.ContainsFunc(unused(frame[frameHeader:]), func(b byte) bool { return b != 0 })
-	}
-	tx := Tx{store: s}
-	tx.exec("BEGIN")
-	for number, isDirty := range dirty {
-		var page []byte
-		if isDirty && tx.row("SELECT data FROM sqlite_dbpage WHERE pgno = ?", []any{number}, &page) {
-			clear(unused(page))
-			tx.exec("UPDATE sqlite_dbpage SET data = ? WHERE pgno = ?", page, number)
+	for _, err := io.ReadFull(log, frame); err == nil; _, err = io.ReadFull(log, frame) {
+		gap := unused(frame[frameHeader:])
+		if number := binary.BigEndian.Uint32(frame); bytes.Count(gap, []byte{0}) < len(gap) {
+			s.unscrubbed[number] = true
+		} else {
+			delete(s.unscrubbed, number)
 		}
 	}
-	if tx.exec("COMMIT"); tx.err != nil { // the checkpoint must go on, as it may be what makes room
-		(&Tx{store: s}).exec("ROLLBACK")
+	err := s.atomicallyLocked(func(tx *Tx) error {
+		for number := range s.unscrubbed {
+			var page []byte
+			if tx.row("SELECT data FROM sqlite_dbpage WHERE pgno = ?", []any{number}, &page) {
+				clear(unused(page))
+				tx.exec("UPDATE sqlite_dbpage SET data = ? WHERE pgno = ?", page, number)
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		clear(s.unscrubbed)
 	}
+	return err
 }
 
 // unused returns the space between a table leaf's pointers and its rows, or nil for any other page.

@@ -87,8 +87,8 @@ func (tx *Tx) CountOwned(subject string) int {
 
 // Create makes a conversation exist.
 func (tx *Tx) Create(conversation string) {
-	tx.exec(`INSERT INTO conversations (id, epoch, created_at, updated_at) SELECT ?1, epoch, ?2, ?2 FROM totals WHERE true
-		ON CONFLICT DO UPDATE SET created_at = ?2, updated_at = ?2 WHERE created_at IS NULL`, conversation, now())
+	tx.exec(`INSERT INTO conversations (id, epoch, created_at, updated_at) VALUES (?1, ?2, ?3, ?3)
+		ON CONFLICT DO UPDATE SET created_at = ?3, updated_at = ?3 WHERE created_at IS NULL`, conversation, tx.Head(conversation).Epoch, now())
 }
 
 // Label sets a conversation's title and owner, unless they are nil. The empty string is none.

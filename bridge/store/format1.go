@@ -1,6 +1,8 @@
 package store
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -18,24 +20,52 @@ import (
 // Format 1 is a bbolt file. format1_test.go lays one out byte by byte.
 const format1File = "messages.db"
 
-// upgradeFolder imports a store of format 1, and leaves a marker in its place that earlier releases refuse.
-// The import is built under another name, and putting the marker in place commits it, so a kill at any point loses nothing.
-func upgradeFolder(config Config, folder *os.File) error {
+// prepareFolder leaves a store in the folder, and in the place of format 1 a marker that earlier releases refuse.
+// A store is built under another name, and the marker commits an import, so a kill at any point loses nothing.
+func prepareFolder(config Config, folder *os.File) error {
 	old, current := filepath.Join(config.Dir, format1File), filepath.Join(config.Dir, File)
-	imported := current + "-import"
-	marked, err := importFormat1(config, old, imported)
+	draft := current + "-import"
+	marked, err := importFormat1(config, old, draft)
 	if err == nil && !marked {
 		err = errors.Join(writeMarker(old), folder.Sync())
 	}
-	if err == nil && exists(imported) {
-		err = errors.Join(os.Rename(imported, current), folder.Sync())
+	if err != nil || exists(current) {
+		return err
 	}
+	if !exists(draft) {
+		draft = current + "-new"
+		if err := build(config, draft, func(*Store) error { return nil }); err != nil {
+			return err
+		}
+	}
+	discard(current) // the log of one that was moved away
+	return errors.Join(os.Rename(draft, current), folder.Sync())
+}
+
+// build makes a whole store in one file, or leaves nothing.
+func build(config Config, path string, fill func(*Store) error) (err error) {
+	discard(path)
+	whole := false
+	defer func() {
+		if !whole {
+			discard(path)
+		}
+	}()
+	s, err := openFile(config, path)
+	if err != nil {
+		return err
+	}
+	defer s.disconnect()
+	err = cmp.Or(fill(s), s.emptyLog())
+	whole = err == nil
 	return err
 }
 
+func discard(path string) { _, _ = os.Remove(path), os.Remove(path+"-wal") }
+
 func exists(path string) bool {
-	info, err := os.Stat(path)
-	return !errors.Is(err, fs.ErrNotExist) && (err != nil || info.Size() > 0)
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func writeMarker(path string) error {
@@ -55,9 +85,8 @@ func writeMarker(path string) error {
 
 // importFormat1 copies the old file, if there is one, into a new store. It reports whether it was only the marker.
 func importFormat1(config Config, old, imported string) (marked bool, err error) {
-	discard := func() { _, _ = os.Remove(imported), os.Remove(imported+"-wal") }
-	if !exists(old) {
-		discard()
+	if sizeOf(old) == 0 {
+		discard(imported)
 		return false, nil
 	}
 	damaged := func(cause any) error {
@@ -82,24 +111,19 @@ func importFormat1(config Config, old, imported string) (marked bool, err error)
 	defer db.Close()
 	err = db.View(func(from *bolt.Tx) error {
 		meta := from.Bucket([]byte("meta"))
-		switch info, err := os.Stat(old); {
+		switch {
 		case meta == nil: // the release was killed as it made the file
+			discard(imported)
 			return nil
 		case meta.Sequence() >= format:
 			marked = true
 			return nil
-		case err != nil || info.Size() < from.Size():
+		case sizeOf(old) < from.Size():
 			return damaged("it has been cut short")
 		case exists(filepath.Join(config.Dir, File)):
 			return fmt.Errorf("%s has both %s and an earlier release's %s: move one of them away", config.Dir, File, format1File)
 		}
-		discard()
-		s, err := openFile(config, imported)
-		if err != nil {
-			return err
-		}
-		defer s.disconnect()
-		if err := errors.Join(s.copyFormat1(from), s.checkpoint("TRUNCATE")); err != nil {
+		if err := build(config, imported, func(s *Store) error { return s.copyFormat1(from) }); err != nil {
 			return fmt.Errorf("import %s, which is unchanged: %w", old, err)
 		}
 		config.Log.Info().Str("from", format1File).Str("to", File).Msg("imported the store")
@@ -109,27 +133,27 @@ func importFormat1(config Config, old, imported string) (marked bool, err error)
 }
 
 func (s *Store) copyFormat1(from *bolt.Tx) (err error) {
+	texts, seen := sound(from.Bucket([]byte("texts"))), sound(from.Bucket([]byte("seen")))
 	// copyBucket commits a few rows at a time, to keep the log small. A row that cannot be read harms no other.
 	copyBucket := func(name string, bucket *bolt.Bucket, copyRow func(tx *Tx, key, value []byte) (ok bool)) {
-		cursor := bucket.Cursor()
-		for next, _ := cursor.First(); next != nil && err == nil; s.checkpointIfDue() {
-			start := next
+		cursor := sound(bucket).Cursor()
+		for key, value := cursor.First(); key != nil && err == nil; s.checkpointIfDue() {
+			var rows [][2][]byte
+			for size := 0; key != nil && size < stepBytes; key, value = cursor.Next() {
+				rows, size = append(rows, [2][]byte{unmapped(key), unmapped(value)}), size+pageBytes+len(value)+len(texts.Get(key))
+			}
 			err = s.Update(func(tx *Tx) error {
-				key, value := cursor.Seek(start)
-				for rows := 0; key != nil && rows < 64; rows++ {
-					if !copyRow(tx, key, value) {
-						s.config.Log.Error().Str("file", format1File).Str("bucket", name).Hex("key", key).Msg("leaving out a damaged row")
+				for _, row := range rows {
+					if row[0] == nil || row[1] == nil || !copyRow(tx, row[0], row[1]) {
+						s.config.Log.Error().Str("file", format1File).Str("bucket", name).Msg("leaving out a damaged row")
 					}
-					key, value = cursor.Next()
 				}
-				next = key
 				return nil
 			})
 		}
 	}
-	texts, seen := from.Bucket([]byte("texts")), from.Bucket([]byte("seen"))
 	for name, copyRow := range map[string]func(tx *Tx, key, value []byte) bool{
-		"envelopes": func(tx *Tx, key, envelope []byte) bool { return s.copyMessage(tx, key, envelope, texts.Get(key)) },
+		"envelopes": func(tx *Tx, key, envelope []byte) bool { return s.copyMessage(tx, key, envelope, unmapped(texts.Get(key))) },
 		"schedules": copySchedule,
 		"cron": func(tx *Tx, job, bookmark []byte) bool {
 			tx.SetBookmark(string(job), string(bookmark))
@@ -148,6 +172,22 @@ func (s *Store) copyFormat1(from *bolt.Tx) (err error) {
 		return nil
 	})
 	return err
+}
+
+// unmapped copies bytes from the file, so that a fault comes here and not inside SQLite. For a size that no row had, it returns nil.
+func unmapped(mapped []byte) []byte {
+	if len(mapped) > 64<<20 {
+		return nil
+	}
+	return bytes.Clone(mapped)
+}
+
+// sound panics, as bbolt does, if a bucket is missing, or is so damaged that a cursor would descend in it for ever.
+func sound(bucket *bolt.Bucket) *bolt.Bucket {
+	if bucket == nil || bucket.Root() == 0 && bucket.Stats().InlineBucketInuse == 0 {
+		panic("a bucket cannot be read")
+	}
+	return bucket
 }
 
 // An envelope is duties (1 byte), Unix nanoseconds (8), the conversation's length (2), the conversation and the id.

@@ -1,29 +1,26 @@
 -- Format 2. Times are microseconds since 1970 in UTC. A change here needs a new format number and a migration.
 
-CREATE TABLE totals (
-  epoch         TEXT NOT NULL,              -- of every conversation, until a crash or a deletion gives it another
-  history_bytes INTEGER NOT NULL DEFAULT 0, -- the sum of conversations.bytes
-  held_bytes    INTEGER NOT NULL DEFAULT 0  -- the texts of schedules and of owed messages
-) STRICT;
-INSERT INTO totals (epoch) VALUES (hex(randomblob(12)));
+-- One row. A conversation that has nothing stored yet takes its epoch from it.
+CREATE TABLE store (epoch TEXT NOT NULL) STRICT;
+INSERT INTO store VALUES (hex(randomblob(8)));
 
 CREATE TABLE conversations (
-  id          TEXT PRIMARY KEY,
-  epoch       TEXT NOT NULL,
-  seq         INTEGER NOT NULL DEFAULT 0, -- of its latest frame
-  first_seq   INTEGER NOT NULL DEFAULT 1, -- earlier frames are trimmed, unless they are owed
-  generation  INTEGER NOT NULL DEFAULT 0, -- how often it has begun afresh at the agent
+  id               TEXT PRIMARY KEY,
+  epoch            TEXT NOT NULL,
+  seq              INTEGER NOT NULL DEFAULT 0, -- of its latest frame
+  first_seq        INTEGER NOT NULL DEFAULT 1, -- earlier frames are trimmed, unless they are owed
+  generation       INTEGER NOT NULL DEFAULT 0, -- how often it has begun afresh at the agent
   first_generation INTEGER NOT NULL DEFAULT 0, -- earlier ones were deleted
-  reset       INTEGER NOT NULL DEFAULT 0, -- its next use of the agent begins afresh
-  created_at  INTEGER,                    -- NULL once deleted: only the columns above outlive that
-  updated_at  INTEGER,
-  turns       INTEGER NOT NULL DEFAULT 0,
-  bytes       INTEGER NOT NULL DEFAULT 0, -- the sum of frames.bytes from first_seq on
+  reset            INTEGER NOT NULL DEFAULT 0, -- its next use of the agent begins afresh
+  created_at       INTEGER,                    -- NULL once deleted: only the columns above outlive that
+  updated_at       INTEGER,
+  turns            INTEGER NOT NULL DEFAULT 0,
+  bytes            INTEGER NOT NULL DEFAULT 0, -- the sum of frames.bytes from first_seq on
   tokens_in INTEGER NOT NULL DEFAULT 0, tokens_out INTEGER NOT NULL DEFAULT 0,
   cache_read INTEGER NOT NULL DEFAULT 0, cache_creation INTEGER NOT NULL DEFAULT 0, cost_usd REAL NOT NULL DEFAULT 0,
-  owner       TEXT,
-  title       TEXT,
-  first_input TEXT                        -- stands in for a title
+  owner            TEXT,
+  title            TEXT,
+  first_input      TEXT                        -- stands in for a title
 ) STRICT;
 CREATE INDEX latest ON conversations (updated_at, id) WHERE updated_at NOT NULL;
 CREATE INDEX latest_owned ON conversations (owner, updated_at, id) WHERE owner NOT NULL;
@@ -56,7 +53,7 @@ CREATE TABLE entries (
   reply        TEXT NOT NULL
 ) STRICT;
 CREATE INDEX in_order ON entries (conversation, seq);
-CREATE INDEX by_age ON entries (at);
+CREATE INDEX by_age ON entries (at) WHERE last_seq > 0 AND NOT owed;
 CREATE UNIQUE INDEX turn_ids ON entries (conversation, id) WHERE type = 'turn';
 CREATE INDEX unfinished ON entries (conversation) WHERE last_seq = 0;
 CREATE INDEX owed ON entries (conversation, last_seq, type) WHERE owed;
@@ -76,7 +73,7 @@ CREATE TABLE frames (
 ) STRICT;
 CREATE UNIQUE INDEX by_seq ON frames (conversation, last_seq);
 
--- Changes that are committed, and have yet to be copied into the other tables. See transcripts.sql.
+-- Changes that are committed, and have yet to be copied into the other tables. See triggers.sql.
 CREATE TABLE journal (
   now, conversation, epoch, head, generation, reset, first_input, event_id, event, chunk_seq, size, bytes, crc, data,
   type, id, seq, last_seq, at, owed, undecided, history, key, subject, status, cause, model, steps,
@@ -122,25 +119,5 @@ CREATE TABLE subjects (subject TEXT PRIMARY KEY, monthly_usd REAL, revoked_at IN
 -- Events that TTY_EVENTS_URL has yet to take.
 CREATE TABLE events (id TEXT PRIMARY KEY, at INTEGER NOT NULL, due_at INTEGER NOT NULL, body TEXT NOT NULL) STRICT;
 CREATE INDEX next_events ON events (due_at);
-
-CREATE TRIGGER count_history AFTER UPDATE OF bytes ON conversations BEGIN
-  UPDATE totals SET history_bytes = history_bytes + new.bytes - old.bytes;
-END;
-CREATE TRIGGER hold_schedule AFTER INSERT ON schedules BEGIN
-  UPDATE totals SET held_bytes = held_bytes + octet_length(new.text) + octet_length(new.prompt) + 256;
-END;
-CREATE TRIGGER free_schedule AFTER DELETE ON schedules BEGIN
-  UPDATE totals SET held_bytes = held_bytes - octet_length(old.text) - octet_length(old.prompt) - 256;
-END;
-CREATE TRIGGER hold_message AFTER INSERT ON entries WHEN new.owed AND new.type = 'message' BEGIN
-  UPDATE totals SET held_bytes = held_bytes + octet_length(new.text) + 256;
-END;
--- What trimming spared goes once it is no longer owed.
-CREATE TRIGGER settle AFTER UPDATE OF owed ON entries WHEN old.owed AND NOT new.owed AND old.last_seq > 0 BEGIN
-  UPDATE totals SET held_bytes = held_bytes - octet_length(old.text) - 256 WHERE old.type = 'message';
-  DELETE FROM frames WHERE conversation = old.conversation AND last_seq = old.last_seq
-    AND last_seq < (SELECT first_seq FROM conversations WHERE id = old.conversation);
-  DELETE FROM entries WHERE rowid = old.rowid AND changes() > 0;
-END;
 
 PRAGMA user_version = 2;

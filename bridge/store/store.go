@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -35,9 +36,14 @@ const (
 var (
 	//go:embed schema.sql
 	schema string
-	//go:embed transcripts.sql
-	applyChanges string
+	//go:embed triggers.sql
+	triggers string
 )
+
+// The totals are not stored, as one flipped bit in them could have all history trimmed.
+const countTotals = `UPDATE totals SET history_bytes = (SELECT coalesce(sum(bytes), 0) FROM conversations WHERE bytes > 0), held_bytes =
+	(SELECT coalesce(sum(octet_length(text) + 256), 0) FROM entries INDEXED BY owed WHERE owed AND type = 'message') +
+	(SELECT coalesce(sum(octet_length(text) + octet_length(prompt) + 256), 0) FROM schedules)`
 
 // Config holds a Store's settings.
 type Config struct {
@@ -63,15 +69,18 @@ type Store struct {
 	Events   chan struct{}
 	busy     chan struct{} // wakes Run; never closed
 	unsynced atomic.Bool
-	copying  sync.RWMutex // a backup reads the file, and a checkpoint writes it; taken before mu
+	tight    atomic.Bool // the disk is nearly full
+	wasFull  atomic.Bool // a write has failed for that since Run last looked
+	copying  sync.Mutex  // a backup reads the file, and a checkpoint writes it; taken before mu
 
 	mu         sync.Mutex // guards the fields below, and is held for each transaction
 	db         *sql.DB
 	conn       *sql.Conn
 	statements map[string]*sql.Stmt
-	journaled  int   // rows that wait in the journal
-	untended   int   // about the bytes logged since Run was last woken
-	ceiling    int64 // the bytes that the file must stay below while the disk is full, or 0
+	journaled  int             // rows that wait in the journal
+	untended   int             // about the bytes logged since Run was last woken
+	ceiling    int64           // history gives way rather than let the file grow past this
+	unscrubbed map[uint32]bool // pages
 	scratch    []byte
 
 	laterMu sync.Mutex // guards later; taken after mu
@@ -92,7 +101,7 @@ func Open(config Config) (_ *Store, err error) {
 	if errors.Is(syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
 		return nil, errInUse(config.Dir)
 	}
-	if err := upgradeFolder(config, folder); err != nil {
+	if err := prepareFolder(config, folder); err != nil {
 		return nil, err
 	}
 	s, err := openFile(config, filepath.Join(config.Dir, File))
@@ -111,20 +120,28 @@ func errInUse(dir string) error {
 
 func openFile(config Config, path string) (*Store, error) {
 	s := &Store{
-		config: config, path: path, log: config.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
-		Events: make(chan struct{}, 1), busy: make(chan struct{}, 1), statements: map[string]*sql.Stmt{}, journaled: 1,
+		config: config, path: path, log: config.Log.With().Str("file", path).Logger().Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
+		Events: make(chan struct{}, 1), busy: make(chan struct{}, 1),
+		statements: map[string]*sql.Stmt{}, unscrubbed: map[uint32]bool{}, journaled: 1,
 	}
 	if err := s.connect(); err != nil {
 		s.disconnect()
-		return nil, fmt.Errorf("open the store %s (in TTY_DATA_DIR): %w", path, s.explain(err))
+		return nil, fmt.Errorf("open the store %s (in TTY_DATA_DIR): %w", path, explain(err))
 	}
 	return s, nil
 }
 
 func (s *Store) connect() (err error) {
 	ctx := context.Background()
+	if exists(s.path) && sizeOf(s.path) < pageBytes { // SQLite would take it for a new one
+		return errCut
+	}
 	if s.file, err = os.OpenFile(s.path, os.O_RDWR|os.O_CREATE, 0o600); err != nil { // the log takes this mode too
-		return errors.Unwrap(err)
+		return err
+	}
+	restored := s.isBackup()
+	if restored {
+		_ = os.Remove(s.path + "-wal") // any that is there belongs to the file that the backup replaced
 	}
 	if s.db, err = sql.Open("sqlite", "file:"+url.PathEscape(s.path)); err != nil {
 		return err
@@ -137,20 +154,25 @@ func (s *Store) connect() (err error) {
 		return err
 	}
 	// Checkpoints are ours to time: see checkpointLocked.
-	const setUp = `PRAGMA journal_mode = wal; PRAGMA synchronous = normal; PRAGMA wal_autocheckpoint = 0;
+	script := `PRAGMA journal_mode = wal; PRAGMA synchronous = normal; PRAGMA wal_autocheckpoint = 0;
 		PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = on; PRAGMA temp_store = memory;`
-	script := setUp + applyChanges
 	switch {
 	case found > format:
 		return fmt.Errorf("it has format %d, from a newer ttygate, and this one reads format %d: upgrade ttygate", found, format)
 	case found == 0:
-		script = fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = incremental; %s BEGIN; %s COMMIT; %s", pageBytes, setUp, schema, applyChanges)
+		script = fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = incremental; %s BEGIN; %s COMMIT;", pageBytes, script, schema)
 	}
-	if _, err := s.conn.ExecContext(ctx, script); err != nil {
+	if _, err := s.conn.ExecContext(ctx, script+triggers+countTotals); err != nil {
 		return err
 	}
-	s.wal, err = os.Open(s.path + "-wal")
-	return err
+	if s.wal, err = os.Open(s.path + "-wal"); err != nil {
+		return err
+	}
+	_, s.ceiling = (&Tx{store: s}).fileBytes()
+	if restored {
+		return s.adoptBackup()
+	}
+	return nil
 }
 
 func (s *Store) disconnect() {
@@ -169,7 +191,7 @@ func (s *Store) disconnect() {
 
 // Close writes what is outstanding and releases the store. Call it after Run has returned.
 func (s *Store) Close() error {
-	err := s.checkpoint("TRUNCATE")
+	err := s.emptyLog()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.disconnect()
@@ -185,24 +207,38 @@ func (s *Store) Sync() error {
 
 // Run does the housekeeping until ctx ends.
 func (s *Store) Run(ctx context.Context) {
-	seconds := time.NewTicker(time.Second)
+	seconds, minutes := time.NewTicker(time.Second), time.NewTicker(time.Minute)
 	defer seconds.Stop()
-	for {
+	defer minutes.Stop()
+	for fullSeconds := 0; ctx.Err() == nil; {
+		for s.tend() && ctx.Err() == nil {
+			runtime.Gosched() // or the lock would be taken again before a waiting turn has woken
+		}
 		select {
 		case <-ctx.Done():
-			return
 		case <-s.busy:
 		case <-seconds.C:
 			if s.unsynced.Load() {
 				_ = s.Sync() // logged
 			}
-			s.restoreReserve()
-		}
-		for more := true; more && ctx.Err() == nil; {
-			more = s.trim()
-			s.checkpointIfDue()
+			if fullSeconds++; !s.wasFull.Swap(false) {
+				fullSeconds = 0
+				s.restoreReserve()
+			} else if fullSeconds > momentSeconds {
+				s.GiveWay()
+			}
+		case <-minutes.C:
+			if s.config.Keep > 0 && !s.tight.Load() { // what has expired must leave an idle log too
+				_ = s.tryCheckpoint("TRUNCATE") // the next write reports a failing disk
+			}
 		}
 	}
+}
+
+// tend does a step of what is due, and reports whether there may be more.
+func (s *Store) tend() (more bool) {
+	defer s.checkpointIfDue()
+	return s.trim()
 }
 
 func signal(c chan struct{}) {

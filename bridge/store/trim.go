@@ -3,47 +3,43 @@ package store
 import (
 	"crypto/rand"
 	"math"
-	"os"
-	"syscall"
 	"time"
 )
 
 const (
-	// One step of trimming holds the lock for this much at most.
-	stepChunks, stepBytes = 256, 1 << 20
-	// Deleting takes disk too, so a file keeps some aside. It covers what the log holds between checkpoints.
-	reserveBytes = 2 * checkpointPages * pageBytes
+	// One step of trimming holds the lock for about this much at most.
+	stepConversations, stepChunks, stepBytes = 64, 256, 1 << 20
 	// Free pages beyond these go back to the file system.
 	sparePages = 4096
 )
 
-// trim does a step of what is due, and reports whether there may be more.
+// trim does a step of the trimming that is due, and reports whether there may be more.
 func (s *Store) trim() (more bool) {
-	err := s.write(func() error {
+	err := s.commit(func() error {
 		return s.transactLocked(func(tx *Tx) error {
-			excess := tx.number("SELECT history_bytes FROM totals") - s.config.MaxHistory
-			if s.ceiling > 0 {
-				excess = max(excess, tx.usedBytes()-s.ceiling)
-			}
-			more = excess > 0 && tx.trimLargest(excess) || s.config.Keep > 0 && tx.trimOlder(s.config.Keep) ||
-				tx.exec("DELETE FROM posts WHERE key IN (SELECT key FROM posts WHERE at < ? LIMIT 1000)", now()-rememberFor.Microseconds())
-			if !more && tx.number("PRAGMA freelist_count") > sparePages {
-				tx.exec("PRAGMA incremental_vacuum(256)")
-				more = true
-			}
+			excess := max(tx.number("SELECT history_bytes FROM totals")-s.config.MaxHistory, tx.overCeiling())
+			more = tx.trimLargest(excess) || s.config.Keep > 0 && tx.trimOlder(s.config.Keep) ||
+				tx.exec("DELETE FROM posts WHERE key IN (SELECT key FROM posts WHERE at < ? LIMIT 1000)", now()-rememberFor.Microseconds()) ||
+				tx.shrink(sparePages)
 			return nil
 		})
 	})
 	return more && err == nil
 }
 
-func (tx *Tx) usedBytes() int64 {
-	return (tx.number("PRAGMA page_count") - tx.number("PRAGMA freelist_count")) * pageBytes
+// shrink hands a step of free pages back to the file system, if there are more than so many.
+func (tx *Tx) shrink(spare int64) (shrunk bool) {
+	free := tx.number("PRAGMA freelist_count")
+	if free > spare {
+		tx.exec("PRAGMA incremental_vacuum(256)")
+	}
+	return free > spare && tx.number("PRAGMA freelist_count") < free
 }
 
 // trimLargest frees about excess, a step at most, from the largest conversations.
 func (tx *Tx) trimLargest(excess int64) (trimmed bool) {
-	for excess = min(excess, stepBytes); excess > 0; trimmed = true {
+	excess = min(excess, stepBytes)
+	for i := 0; excess > 0 && i < stepConversations; i, trimmed = i+1, true {
 		var conversation string
 		var lead int64 // over the second largest
 		if !tx.row(`SELECT id, bytes - coalesce((SELECT bytes FROM conversations WHERE bytes > 0 ORDER BY bytes DESC LIMIT 1 OFFSET 1), 0)
@@ -56,16 +52,15 @@ func (tx *Tx) trimLargest(excess int64) (trimmed bool) {
 }
 
 func (tx *Tx) trimOlder(age time.Duration) (trimmed bool) {
-	old := list(tx, func(e *Entry) []any { return []any{&e.Conversation, &e.LastSeq} }, `SELECT conversation, max(last_seq) FROM
-		(SELECT conversation, last_seq FROM entries INDEXED BY by_age WHERE at < ? AND last_seq > 0 AND NOT owed LIMIT 64) GROUP BY 1`, now()-age.Microseconds())
-	for _, e := range old {
-		// A turn that ran across the limit keeps what came in its course.
-		through := int64(e.LastSeq)
-		if tx.number("SELECT 1 FROM entries INDEXED BY unfinished WHERE conversation = ? AND last_seq = 0 AND seq BETWEEN 1 AND ?", e.Conversation, through) == 0 {
-			trimmed = tx.dropOldest(e.Conversation, stepBytes, through) > 0 || trimmed
+	var freed int64
+	for _, e := range list(tx, func(e *Entry) []any { return []any{&e.Conversation, &e.LastSeq} }, `SELECT conversation, max(last_seq) FROM
+		(SELECT conversation, last_seq FROM entries INDEXED BY by_age WHERE at < ? AND last_seq > 0 AND NOT owed LIMIT ?) GROUP BY 1`,
+		now()-age.Microseconds(), stepConversations) {
+		if freed += tx.dropOldest(e.Conversation, stepBytes, int64(e.LastSeq)); freed >= stepBytes {
+			break
 		}
 	}
-	return trimmed
+	return freed > 0
 }
 
 // dropOldest frees some bytes of a conversation, up to a seq, and in whole turns as far as one step allows. It spares what is owed.
@@ -115,62 +110,4 @@ func (s *Store) Erase(conversation string) error {
 		}
 	}
 	return nil
-}
-
-func (s *Store) reservePath() string { return s.path + "-reserve" }
-
-// makeRoom answers a full disk. The reserve goes first, and from then on history gives way rather than let the file grow.
-// So a disk that something else fills for a moment costs no history.
-func (s *Store) makeRoom() {
-	hadReserve := os.Remove(s.reservePath()) == nil
-	_ = s.tryCheckpoint() // the write that follows says whether it helped
-	s.mu.Lock()
-	used := (&Tx{store: s}).usedBytes()
-	if s.ceiling = used + reserveBytes/8; !hadReserve {
-		s.ceiling = max(1, used-stepBytes)
-	}
-	s.mu.Unlock()
-	if !hadReserve {
-		s.giveWay(0)
-	}
-}
-
-// GiveWay trims history to hand some disk back, and reports whether it could.
-func (s *Store) GiveWay() bool { return s.giveWay(stepBytes) }
-
-func (s *Store) giveWay(handBack int64) (freed bool) {
-	_ = s.tryCheckpoint() // the write that follows says whether it helped
-	s.mu.Lock()
-	err := s.transactLocked(func(tx *Tx) error {
-		if freed = handBack > 0 && tx.number("PRAGMA freelist_count")*pageBytes >= handBack || tx.trimLargest(stepBytes); handBack > 0 {
-			tx.exec("PRAGMA incremental_vacuum(512)")
-		}
-		return nil
-	})
-	s.mu.Unlock()
-	_ = s.tryCheckpoint() // the write that follows says whether it helped
-	return freed && err == nil
-}
-
-// restoreReserve sets the reserve aside, once the disk has room to spare.
-func (s *Store) restoreReserve() {
-	var disk syscall.Statfs_t
-	if _, err := os.Stat(s.reservePath()); err == nil || syscall.Statfs(s.config.Dir, &disk) != nil || disk.Bavail*uint64(disk.Bsize) < 2*reserveBytes {
-		return
-	}
-	reserve, err := os.OpenFile(s.reservePath(), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return
-	}
-	defer reserve.Close()
-	zeros := make([]byte, 64<<10)
-	for range reserveBytes / len(zeros) {
-		if _, err := reserve.Write(zeros); err != nil {
-			_ = os.Remove(reserve.Name())
-			return
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.ceiling = 0
 }

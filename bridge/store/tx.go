@@ -1,18 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"errors"
-	"fmt"
-	"io/fs"
 	"net/http"
 	"time"
-
-	"modernc.org/sqlite"
-	codes "modernc.org/sqlite/lib"
-
-	"github.com/ttygate/ttygate/bridge/limit"
 )
 
 // On a failing disk, changes past this many are forgotten. That can only repeat a message.
@@ -37,8 +30,7 @@ func Read[T any](s *Store, query func(*Tx) T) (found T, err error) {
 	if read {
 		return found, nil // only the journal's copying can have failed, and that is tried again
 	}
-	s.log.Error().Err(s.explain(err)).Msg("cannot read the store")
-	return found, limit.Refuse(http.StatusServiceUnavailable, "cannot read the store in TTY_DATA_DIR: %v", err)
+	return found, s.report(http.StatusServiceUnavailable, "cannot read the store", err)
 }
 
 // Update commits a change, unless that returns an error. It may call change again, after making room on a full disk.
@@ -57,16 +49,27 @@ func (s *Store) Later(change func(*Tx)) {
 	}
 }
 
-func (s *Store) write(commitLocked func() error) error {
+// write commits something new. Near the end of the disk it does the housekeeping first, which must not fall behind there.
+func (s *Store) write(attemptLocked func() error) error {
+	if s.tight.Load() {
+		s.tend()
+	}
+	return s.commit(attemptLocked)
+}
+
+// commit makes a second attempt on a full disk.
+func (s *Store) commit(attemptLocked func() error) error {
 	attempt := func() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return commitLocked()
+		return attemptLocked()
 	}
 	err := attempt()
-	for tries := 0; isFull(err) && tries < 3; tries++ {
-		s.makeRoom()
-		err = attempt()
+	if isFull(err) {
+		s.spendReserve()
+		if err = attempt(); isFull(err) {
+			s.wasFull.Store(true)
+		}
 	}
 	return s.refusal(err)
 }
@@ -77,51 +80,77 @@ func (s *Store) transactLocked(work func(*Tx) error) error {
 	later := s.later
 	s.laterMu.Unlock()
 
-	tx := &Tx{store: s}
-	tx.exec("BEGIN")
-	if s.journaled > 0 {
-		tx.applyJournal()
-	}
-	for _, change := range later {
-		tx.skipIfDamaged(change)
-	}
-	refused := work(tx)
-	if refused == nil {
-		tx.exec("COMMIT")
-	}
-	if tx.err != nil || refused != nil {
-		(&Tx{store: s}).exec("ROLLBACK") // SQLite may have done so itself
-		if tx.err != nil {
-			return tx.err // the refusal may rest on a query that failed
+	caughtUp := false
+	err := s.atomicallyLocked(func(tx *Tx) error {
+		if s.journaled > 0 {
+			tx.exec("INSERT INTO changes SELECT * FROM journal")
+			tx.exec("DELETE FROM journal WHERE rowid > 0") // with no condition, it would write even when there are none
 		}
-		return refused
+		for _, change := range later {
+			change(tx)
+		}
+		if caughtUp = tx.err == nil; !caughtUp {
+			return nil
+		}
+		return work(tx)
+	})
+	if !caughtUp && isDamage(err) {
+		if err = s.catchUpSinglyLocked(later); err == nil {
+			s.caughtUpLocked(later)
+			return s.atomicallyLocked(work)
+		}
 	}
+	if err == nil {
+		s.caughtUpLocked(later)
+	}
+	return err
+}
+
+func (s *Store) caughtUpLocked(done []func(*Tx)) {
 	s.journaled = 0
 	s.laterMu.Lock()
 	defer s.laterMu.Unlock()
-	if s.later = s.later[len(later):]; len(s.later) == 0 {
+	if s.later = s.later[len(done):]; len(s.later) == 0 {
 		s.later = nil
+	}
+}
+
+// catchUpSinglyLocked leaves out the changes that meet damage, which would block all those behind them for ever.
+// Each needs its own transaction, as SQLite commits none that has met any.
+func (s *Store) catchUpSinglyLocked(later []func(*Tx)) error {
+	var changes []func(*Tx)
+	for _, row := range column[int64](&Tx{store: s}, "SELECT rowid FROM journal") {
+		forget := func(tx *Tx) { tx.exec("DELETE FROM journal WHERE rowid = ?", row) }
+		changes = append(changes, func(tx *Tx) {
+			tx.exec("INSERT INTO changes SELECT * FROM journal WHERE rowid = ?", row)
+			forget(tx)
+		}, forget)
+	}
+	for _, change := range append(changes, later...) {
+		err := s.atomicallyLocked(func(tx *Tx) error {
+			change(tx)
+			return nil
+		})
+		if err != nil && !isDamage(err) {
+			return err
+		}
+		_ = s.refusal(err) // logs and counts it
 	}
 	return nil
 }
 
-func (tx *Tx) applyJournal() {
-	if !tx.skipIfDamaged(func(tx *Tx) { tx.exec("INSERT INTO changes SELECT * FROM journal") }) {
-		for _, row := range column[int64](tx, "SELECT rowid FROM journal") {
-			tx.skipIfDamaged(func(tx *Tx) { tx.exec("INSERT INTO changes SELECT * FROM journal WHERE rowid = ?", row) })
-		}
+func (s *Store) atomicallyLocked(work func(*Tx) error) error {
+	tx := &Tx{store: s}
+	tx.exec("BEGIN")
+	refused := work(tx)
+	if refused == nil {
+		tx.exec("COMMIT")
 	}
-	tx.exec("DELETE FROM journal WHERE rowid > 0") // with no condition, it would write even when there are none
-}
-
-// skipIfDamaged keeps a change that meets a damaged row from blocking all those behind it for ever.
-func (tx *Tx) skipIfDamaged(change func(*Tx)) (done bool) {
-	if change(tx); !hasCode(tx.err, codes.SQLITE_CORRUPT) && !hasCode(tx.err, codes.SQLITE_CONSTRAINT) {
-		return true
+	err := cmp.Or(tx.err, refused) // the refusal may rest on a query that failed
+	if err != nil {
+		(&Tx{store: s}).exec("ROLLBACK") // SQLite may have done so itself
 	}
-	_ = tx.store.refusal(tx.err) // logs and counts it
-	tx.err = nil
-	return false
+	return err
 }
 
 func (tx *Tx) prepare(query string) *sql.Stmt {
@@ -162,12 +191,12 @@ func (tx *Tx) each(query string, args, into []any, visit func() bool) {
 	defer rows.Close()
 	for rows.Next() {
 		if rows.Scan(into...) != nil { // its error would quote the row
-			tx.store.log.Error().Str("file", tx.store.path).Str("query", query).Msg("skipping a damaged row of the store")
+			tx.skipRow()
 		} else if !visit() {
 			break
 		}
 	}
-	tx.err = rows.Err()
+	tx.err = cmp.Or(tx.err, rows.Err())
 }
 
 // row scans the first row, and reports whether there was one.
@@ -211,34 +240,3 @@ func (m *micros) Scan(value any) error {
 }
 
 func now() int64 { return time.Now().UnixMicro() }
-
-func hasCode(err error, code int) bool {
-	failure, ok := errors.AsType[*sqlite.Error](err)
-	return ok && failure.Code()&0xff == code
-}
-
-func isFull(err error) bool { return hasCode(err, codes.SQLITE_FULL) }
-
-// explain adds what the operator should do.
-func (s *Store) explain(err error) error {
-	switch {
-	case hasCode(err, codes.SQLITE_CORRUPT), hasCode(err, codes.SQLITE_NOTADB):
-		return fmt.Errorf("%s is damaged: restore it from a backup, salvage it with sqlite3's .recover, or move it away to start empty: %w", s.path, err)
-	case hasCode(err, codes.SQLITE_BUSY):
-		return fmt.Errorf("another program has it open: %w", err)
-	}
-	return err
-}
-
-// refusal logs and counts a failed write, and words it for the client.
-func (s *Store) refusal(err error) error {
-	if _, refused := errors.AsType[*limit.Refusal](err); refused || err == nil {
-		return err
-	}
-	s.config.Metrics.StoreErrors.Inc()
-	s.log.Error().Err(s.explain(err)).Msg("cannot write to the store")
-	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		err = failed.Err
-	}
-	return limit.Refuse(http.StatusInsufficientStorage, "cannot write to the store in TTY_DATA_DIR: %v", err)
-}

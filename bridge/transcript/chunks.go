@@ -41,13 +41,15 @@ func (t *Transcript) chunkLocked(seq uint64) (_ store.Chunk, loaded bool) {
 			return change.Chunk, false
 		}
 	}
-	k, _ := store.Read(t.set.Store, func(tx *store.Tx) store.Chunk { return tx.Chunk(t.head.Conversation, seq) }) // logged
+	k, err := store.Read(t.set.Store, func(tx *store.Tx) store.Chunk { return tx.Chunk(t.head.Conversation, seq) }) // logged
 	if !holds(&k) {
-		return lost, true
+		if k = lost; err == nil { // trimmed, or counted when it was lost
+			return lost, true
+		}
 	}
-	if k.Last = min(k.Last, t.head.Seq); uint64(bytes.Count(k.Lines, []byte{'\n'})) != k.Last-k.First+1 {
-		t.lose(k, "their row of "+store.File+" is damaged")
-		k.Lines = nil
+	if k.Lines == nil {
+		k.Last = min(k.Last, lost.Last)
+		t.lose(k, "they cannot be read from "+store.File)
 	}
 	t.cacheLocked(k)
 	return k, true

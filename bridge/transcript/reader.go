@@ -72,6 +72,7 @@ type span struct {
 	view     View
 	owed     bool // results and messages, as messages
 	stillDue bool // and only those that are still owed when their time comes
+	awaited  bool // a result, without which a plain client would wait for ever
 }
 
 // A Reader is what one client has yet to be sent. Its methods are safe for concurrent use.
@@ -166,7 +167,7 @@ func (r *Reader) Send(lines []byte) { r.change(func() { r.sendLocked(lines) }) }
 
 // Show adds frames first to last, likewise.
 func (r *Reader) Show(first, last uint64, view View) {
-	r.change(func() { r.addLocked(span{from: first, to: last + 1, view: view}) })
+	r.change(func() { r.addLocked(span{from: first, to: last + 1, view: view, awaited: first == last}) })
 }
 
 // Follow adds the frames from first on, as they come.
@@ -243,7 +244,7 @@ func (r *Reader) addLocked(s span) {
 	switch {
 	case r.ended:
 		return
-	case len(r.spans) >= maxSpans || r.ownBytes > maxOwnBytes:
+	case len(r.spans) >= maxSpans || len(r.spans) > 0 && r.ownBytes-len(r.spans[0].own) > maxOwnBytes: // hello may be of any size
 		r.failLocked(ErrOverflow)
 		return
 	}

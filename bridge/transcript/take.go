@@ -2,6 +2,7 @@ package transcript
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/ttygate/ttygate/bridge/store"
 )
@@ -36,11 +37,12 @@ type Batch struct {
 type position struct {
 	sent int // bytes of a frame that has been begun
 
-	// Where a frame begins, to save searching its chunk.
-	chunk, seq uint64
-	offset     int
+	// Where a frame is in its chunk, to save searching that. The size is 0 until it is known.
+	chunk, seq   uint64
+	offset, size int
 
 	scratch [64]byte
+	header  [headerRoom]byte
 }
 
 // Take appends frames to dst, up to its capacity. It stops between frames if it can. Only one call may run at a time.
@@ -96,30 +98,24 @@ func (r *Reader) takeOwn(out *Batch, framing *Framing, s *span) {
 }
 
 func (r *Reader) takeChunk(out *Batch, framing *Framing, s *span, k store.Chunk) {
-	p := &r.position
-	switch {
-	case k.Lines != nil:
-	case p.sent > 0:
-		r.spans, r.ended, r.err = nil, true, ErrLost
-		return
-	default: // the plain protocol has no word for a gap
-		if isPlain := r.client.Settles && !r.client.Full; isPlain || s.owed || r.emit(out, framing, nil, []byte(Gap), nil) {
-			s.from = k.Last + 1
-		}
+	if k.Lines == nil {
+		r.passLost(s, k.Last+1)
 		return
 	}
+	p := &r.position
 
 	if p.chunk != k.First || p.seq != s.from {
-		p.chunk, p.offset = k.First, offsetOf(k, s.from)
+		p.chunk, p.offset, p.size = k.First, offsetOf(k, s.from), 0
 	}
 	end, owed := min(s.to, k.Last+1), r.nextOwedLocked(s.from)
 	if s.stillDue {
 		end = s.from + 1
 	}
 	for ; s.from < end; s.from++ {
-		frame := k.Lines[p.offset:]
-		frame = frame[:bytes.IndexByte(frame, '\n')]
-		head, body, tail := s.view(frame, s.from, p.scratch[:0])
+		if p.size == 0 {
+			p.size = bytes.IndexByte(k.Lines[p.offset:], '\n')
+		}
+		head, body, tail := s.view(k.Lines[p.offset:p.offset+p.size], s.from, p.scratch[:0])
 		if body != nil && !r.emit(out, framing, head, body, tail) {
 			break
 		}
@@ -128,16 +124,27 @@ func (r *Reader) takeChunk(out *Batch, framing *Framing, s *span, k store.Chunk)
 				r.sentLocked(out, s.from)
 			}
 		}
-		p.offset += len(frame) + 1
+		p.offset, p.size = p.offset+p.size+1, 0
 	}
 	p.seq = s.from
+}
+
+// passLost moves the first span on past frames that are gone.
+func (r *Reader) passLost(s *span, to uint64) {
+	isPlain := r.client.Settles && !r.client.Full // that protocol has no word for a gap
+	switch s.from = to; {
+	case r.position.sent > 0, isPlain && s.awaited:
+		r.spans, r.ended, r.err = nil, true, ErrLost
+	case !isPlain && !s.owed:
+		r.spans, r.ownBytes = slices.Insert(r.spans, 0, span{own: []byte(Gap + "\n")}), r.ownBytes+len(Gap)+1
+	}
 }
 
 // emit adds a frame, or as much of a large one as fits, and reports whether that was all of it.
 func (r *Reader) emit(out *Batch, framing *Framing, head, body, tail []byte) bool {
 	dst, p := out.Bytes, &r.position
+	size := len(head) + len(body) + len(tail)
 	if p.sent == 0 {
-		size := len(head) + len(body) + len(tail)
 		if len(dst)+headerRoom+size+len(framing.Trailer) <= cap(dst) {
 			out.Bytes = append(append(append(append(framing.Header(dst, size), head...), body...), tail...), framing.Trailer...)
 			return true
@@ -145,10 +152,9 @@ func (r *Reader) emit(out *Batch, framing *Framing, head, body, tail []byte) boo
 		if out.More = len(dst) > cap(dst)/16; out.More {
 			return false
 		}
-		dst = framing.Header(dst, size)
 	}
 	skip := p.sent
-	for _, piece := range [][]byte{head, body, tail, framing.Trailer} {
+	for _, piece := range [][]byte{framing.Header(p.header[:0], size), head, body, tail, framing.Trailer} {
 		rest := piece[min(skip, len(piece)):]
 		skip -= len(piece) - len(rest)
 		n := min(len(rest), cap(dst)-len(dst))

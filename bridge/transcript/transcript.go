@@ -150,12 +150,11 @@ func (t *Transcript) Post(line []byte, e *store.Entry, prepare func(*store.Tx) e
 }
 
 // Save writes what is unwritten, and lets go of chunks that nobody has read since the last call. Call it every second.
-// It reports whether all is written.
-func (t *Transcript) Save() bool {
+func (t *Transcript) Save() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.sweepLocked()
-	return t.saveLocked() == nil
+	_ = t.saveLocked() // logged
 }
 
 // Release reports whether all is written. If so it frees the transcript, which must have no readers.
@@ -220,11 +219,11 @@ func (t *Transcript) Erase() error {
 	}
 	for len(t.failed) > 0 { // the usage in them is still wanted
 		if t.retryLocked() != nil {
-			t.dropLocked(0)
+			t.forgetFailedLocked()
 		}
 	}
 	t.settleLocked(func(*debt) bool { return true })
-	t.tail, t.erased = store.Chunk{}, true
+	t.tail, t.progress, t.erased = store.Chunk{}, store.Entry{}, true
 	t.evictLocked(len(t.cache))
 	return t.set.Store.Erase(t.head.Conversation)
 }
@@ -246,32 +245,44 @@ func (t *Transcript) appendLocked(lines []byte) {
 }
 
 func (t *Transcript) saveLocked() error {
-	if len(t.tail.Lines) > 0 {
+	if len(t.tail.Lines) > 0 || t.progress.Type != "" {
 		t.writeLocked(&store.Change{})
 	}
 	return t.retryLocked()
 }
 
-// writeLocked commits the tail with a change, or else keeps them for later, as far as memory allows.
+// writeLocked commits the tail with a change, or else keeps them for later.
 func (t *Transcript) writeLocked(change *store.Change) {
 	if change.Entry.Type == "" {
 		change.Entry = t.progress
 	}
-	change.Head, change.Chunk = t.head, t.tail
-	t.tail, t.progress = store.Chunk{}, store.Entry{}
+	if change.Entry.ID == t.progress.ID {
+		t.progress = store.Entry{}
+	}
+	change.Head, change.Chunk, t.tail = t.head, t.tail, store.Chunk{}
 	t.cacheLocked(change.Chunk)
-	if t.erased || len(t.failed) == 0 && t.set.Store.Write(change) == nil {
-		return
+	// Save retries in any case, but a result must not wait for that if the disk works again.
+	mayWrite := len(t.failed) == 0 || change.Entry.Cause != "" && t.retryLocked() == nil
+	if !t.erased && (!mayWrite || t.set.Store.Write(change) != nil) {
+		t.keepLocked(change)
+	}
+}
+
+// keepLocked keeps what memory allows of a change that the disk has not taken. The middles of turns may fill half of it,
+// and their inputs and results three quarters. The rest is for their seq and usage alone.
+func (t *Transcript) keepLocked(change *store.Change) {
+	fits := func(quarters int64) bool { return t.set.failed.Load()+int64(change.Size()) <= t.set.MaxMemory/4*quarters }
+	e := &change.Entry
+	middle := len(change.Chunk.Lines) > 0 && e.Cause == "" && change.Title == nil
+	if middle && !fits(2) || !fits(3) {
+		t.lose(change.Chunk, "the disk fails, and memory is short")
+		change.Chunk, e.Text, e.Reply, e.Parts, e.Owed = store.Chunk{}, "", "", "", e.Owed && e.Cause == ""
+		if middle || !fits(4) {
+			return
+		}
 	}
 	t.failed = append(t.failed, change)
 	t.set.failed.Add(int64(change.Size()))
-	if change.Entry.Cause != "" {
-		_ = t.retryLocked() // logged
-	}
-	for t.set.failed.Load() > t.set.MaxMemory && len(t.failed) > 0 {
-		// The middle of a turn goes before its input and its result.
-		t.dropLocked(max(0, slices.IndexFunc(t.failed, func(c *store.Change) bool { return c.Entry.Cause == "" && c.Title == nil })))
-	}
 }
 
 func (t *Transcript) retryLocked() error {
@@ -279,16 +290,14 @@ func (t *Transcript) retryLocked() error {
 		if err := t.set.Store.Write(t.failed[0]); err != nil {
 			return err
 		}
-		t.set.failed.Add(-int64(t.failed[0].Size()))
-		t.failed = slices.Delete(t.failed, 0, 1)
+		t.forgetFailedLocked()
 	}
 	return nil
 }
 
-func (t *Transcript) dropLocked(i int) {
-	t.lose(t.failed[i].Chunk, "the disk fails, and memory is short")
-	t.set.failed.Add(-int64(t.failed[i].Size()))
-	t.failed = slices.Delete(t.failed, i, i+1)
+func (t *Transcript) forgetFailedLocked() {
+	t.set.failed.Add(-int64(t.failed[0].Size()))
+	t.failed[0], t.failed = nil, t.failed[1:]
 }
 
 func (t *Transcript) lose(k store.Chunk, why string) {

@@ -1,3 +1,5 @@
+-- These are made at each start, in memory, so they are no part of the format.
+
 -- What one Change does to the tables. That is a dozen pages, so a turn commits only a row of the journal,
 -- which is one, and many rows at a time go through here later: always before anything is read.
 CREATE TEMP VIEW changes AS SELECT * FROM journal;
@@ -37,4 +39,30 @@ CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes BEGIN
       cache_read = cache_read + new.cache_read, cache_creation = cache_creation + new.cache_creation, cost_usd = cost_usd + new.cost_usd;
 
   INSERT INTO events SELECT new.event_id, new.now, new.now, new.event WHERE new.event != '' ON CONFLICT DO NOTHING;
+END;
+
+-- What trimming spared goes once it is no longer owed.
+CREATE TEMP TRIGGER settle AFTER UPDATE OF owed ON entries
+WHEN old.owed AND NOT new.owed AND old.last_seq BETWEEN 1 AND (SELECT first_seq - 1 FROM conversations WHERE id = old.conversation) BEGIN
+  DELETE FROM frames WHERE conversation = old.conversation AND last_seq = old.last_seq;
+  DELETE FROM entries WHERE rowid = old.rowid;
+END;
+
+-- The sizes that have limits: of all transcripts, and of the texts of schedules and owed messages. See countTotals.
+CREATE TEMP TABLE totals AS SELECT 0 AS history_bytes, 0 AS held_bytes;
+
+CREATE TEMP TRIGGER count_history AFTER UPDATE OF bytes ON conversations WHEN new.bytes != old.bytes BEGIN
+  UPDATE totals SET history_bytes = history_bytes + new.bytes - old.bytes;
+END;
+CREATE TEMP TRIGGER hold_schedule AFTER INSERT ON schedules BEGIN
+  UPDATE totals SET held_bytes = held_bytes + octet_length(new.text) + octet_length(new.prompt) + 256;
+END;
+CREATE TEMP TRIGGER free_schedule AFTER DELETE ON schedules BEGIN
+  UPDATE totals SET held_bytes = held_bytes - octet_length(old.text) - octet_length(old.prompt) - 256;
+END;
+CREATE TEMP TRIGGER hold_message AFTER INSERT ON entries WHEN new.owed AND new.type = 'message' BEGIN
+  UPDATE totals SET held_bytes = held_bytes + octet_length(new.text) + 256;
+END;
+CREATE TEMP TRIGGER free_message AFTER UPDATE OF owed ON entries WHEN old.owed AND NOT new.owed AND old.type = 'message' BEGIN
+  UPDATE totals SET held_bytes = held_bytes - octet_length(old.text) - 256;
 END;
