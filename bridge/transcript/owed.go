@@ -112,10 +112,18 @@ func (r *Reader) sentLocked(out *Batch, seq uint64) {
 }
 
 // Proven settles what the client was sent up to a Batch's mark, as it has shown that it has that.
-func (r *Reader) Proven(mark uint64) {
-	t := r.transcript
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (r *Reader) Proven(mark uint64) { r.change(func() { r.provenLocked(mark) }) }
+
+// ProvenThrough is Proven for a client that has shown that it has one frame, if that was sent by a Batch's mark.
+func (r *Reader) ProvenThrough(seq, mark uint64) {
+	r.change(func() {
+		if i := slices.IndexFunc(r.unproven, func(p proof) bool { return p.seq == seq && p.mark <= mark }); i >= 0 {
+			r.provenLocked(r.unproven[i].mark)
+		}
+	})
+}
+
+func (r *Reader) provenLocked(mark uint64) {
 	var proven []uint64
 	for len(r.unproven) > 0 && r.unproven[0].mark <= mark {
 		proven, r.unproven = append(proven, r.unproven[0].seq), r.unproven[1:]
@@ -124,7 +132,7 @@ func (r *Reader) Proven(mark uint64) {
 		return
 	}
 	slices.Sort(proven)
-	t.provenLocked(func(d *debt) bool {
+	r.transcript.provenLocked(func(d *debt) bool {
 		_, found := slices.BinarySearch(proven, d.Seq)
 		return found
 	})
