@@ -1,4 +1,4 @@
-// Package console holds the browser console and client.js, embedded in the binary.
+// Package console holds the browser console, client.js and ai-sdk.js, embedded in the binary.
 package console
 
 import (
@@ -30,10 +30,10 @@ var contentTypes = map[string]string{
 	".svg":  "image/svg+xml",
 }
 
-// Files maps each exact URL path to its GET handler: /client.js and, if withPage, the console at /
+// Files maps each exact URL path to its GET handler: the two libraries and, if withPage, the console at /
 // with its files under /console/. The page opens its socket at socketPath.
 func Files(socketPath string, withPage bool) map[string]http.Handler {
-	files := map[string]http.Handler{"/client.js": serve(".js", read("client.js"))}
+	files := map[string]http.Handler{"/client.js": serve(".js", read("client.js")), "/ai-sdk.js": serve(".js", read("ai-sdk.js"))}
 	if !withPage {
 		return files
 	}

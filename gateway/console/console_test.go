@@ -22,8 +22,8 @@ func TestEveryFileIsServedWithItsHeaders(t *testing.T) {
 	modules, _ := fs.Glob(web, "web/console/*.*")
 	nested, _ := fs.Glob(web, "web/console/*/*")
 	modules = append(modules, nested...)
-	if len(files) != len(modules)+2 {
-		t.Errorf("%d paths for %d files, the page and client.js", len(files), len(modules))
+	if len(files) != len(modules)+3 {
+		t.Errorf("%d paths for %d files, the page and the libraries", len(files), len(modules))
 	}
 	for path, handler := range files {
 		response := get(handler, "")
@@ -38,8 +38,8 @@ func TestEveryFileIsServedWithItsHeaders(t *testing.T) {
 	}
 }
 
-func TestWithoutThePageOnlyTheClientIsLeft(t *testing.T) {
-	if paths := slices.Collect(maps.Keys(Files("/tty", false))); !slices.Equal(paths, []string{"/client.js"}) {
+func TestWithoutThePageOnlyTheLibrariesAreLeft(t *testing.T) {
+	if paths := slices.Sorted(maps.Keys(Files("/tty", false))); !slices.Equal(paths, []string{"/ai-sdk.js", "/client.js"}) {
 		t.Errorf("paths = %q", paths)
 	}
 }
