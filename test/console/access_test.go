@@ -18,7 +18,7 @@ const everythingKept = `JSON.stringify([{...sessionStorage}, {...localStorage}, 
 // shortTickets has the console ask for tickets that last seconds instead of hours.
 const shortTickets = `{
 	const realFetch = fetch;
-	window.fetch = (url, init) => realFetch(url, {...init, body: init.body?.replace('"12h"', '"3s"')});
+	window.fetch = (url, init) => realFetch(url, {...init, body: init?.body?.replace('"12h"', '"3s"')});
 }`
 
 func (p *tab) lacks(secret string) {
@@ -60,34 +60,83 @@ func TestSignInByLink(t *testing.T) {
 	newTab(t).visit(s.link("/#ticket=" + s.Token)).connected().lacks(s.Token) // mistaken for a ticket
 }
 
-func TestWatchTicketIsReadOnly(t *testing.T) {
-	t.Parallel()
-	s := start(t, nil, nil)
-	p := newTab(t).visit(s.link("/")).sees("dialog", "Sign in")
-	p.enter(s.ticket(harness.Object{"conversation_id": "c", "scope": "watch"})).sees("#connection", "Watching")
-	s.Open("conversation_id=c").Turn("ask")
-	p.sees(".question", "Where should I deploy?")
-	equal(t, "controls", p.texts("#send, #stop, .option"), "")
-}
-
-func TestNewConversationsAfterAReload(t *testing.T) {
+func TestTokenIsSwappedForOneTicket(t *testing.T) {
 	t.Parallel()
 	s := start(t, nil, nil)
 	p := s.signIn(t).enter("echo first").sees(".reply", "first").reload()
 	seen := map[string]bool{"c": true}
-	duplicate := newTab(t).beforeLoad("Object.assign(sessionStorage, " + p.eval("JSON.stringify({...sessionStorage})") + ")")
-	seen[duplicate.visit(p.eval("location.href")).sees(".reply", "first").click("#new").connected().conversation()] = true
-	p.wait(`localStorage.length === 1`)
-	for range 3 {
+	for range 6 {
 		seen[p.click("#new").connected().conversation()] = true
 	}
-	equal(t, "conversations", len(seen), 5)
-	equal(t, "transcript", p.texts("#transcript > *"), "")
-
-	p.click("#new").sees("#sign-in-reason", "needs the token").enter(s.Token).wait(`!document.querySelector("dialog").open`)
-	equal(t, "it is an old conversation", seen[p.connected().conversation()], false)
-	p.eval("history.go(-4)")
+	equal(t, "conversations", len(seen), 7)
+	equal(t, "tickets", p.eval(`JSON.stringify({...sessionStorage}).match(/eyJ[\w-]+\.eyJ/g).length`), "1")
+	p.eval("history.go(-6)")
 	p.sees(".reply", "first")
+}
+
+func TestGuestSeesOnlyWhatItsTicketAllows(t *testing.T) {
+	t.Parallel()
+	const offered = "nav h2, #new, #send, #stop, .option strong"
+	s := start(t, nil, nil)
+	s.converse("other", 1, 1)
+	watcher := newTab(t).visit(s.link("/")).sees("dialog", "Sign in")
+	watcher.enter(s.ticket(object{"conversation_id": "c", "scope": "watch"})).sees("#connection", "Watching")
+	p := s.guest(t, object{"conversation_id": "c"}).connected().enter("ask")
+	equal(t, "a watcher's controls", watcher.sees(".question", "Where should I deploy?").texts(offered), "")
+	p.shows(offered, "Staging|Production|Stop|Answer").fits("guest")
+	equal(t, "refusals", s.Metric("ttygate_auth_failures_total"), 1) // the form's, which tried the ticket as a token
+
+	equal(t, "dialogs", p.visit(s.link("/?conversation=other")).sees("#outage", "does not open that conversation").texts("dialog, .reply"), "")
+}
+
+func TestOwnerHasItsOwnList(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	s.converse("other", 1, 1)
+	p := s.guest(t, object{"subject": "ada", "scope": "own"}).connected().enter("echo mine").shows("#rows .title", "echo mine")
+	fresh := p.click("#new").sees("#welcome", "").connected().conversation()
+	p.shows("#rows .title", "Untitled|echo mine")
+	equal(t, "the conversation of a second New", p.click("#new").connected().conversation(), fresh)
+
+	p.visit(s.link("/?conversation=other")).sees("#outage", "does not open that conversation")
+	p.opens("echo mine").sees(".reply", "mine").edit("echo mine").click("#delete").click("#confirm .primary").shows("#rows .title", "Untitled").connected()
+}
+
+func TestExpiredLinkLeavesThePageReadable(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	p := s.guest(t, object{"conversation_id": "c", "subject": "ada"}).connected().enter("echo hi").sees(".reply", "hi").idle().write("half a thought")
+	s.Do("POST", "/v1/subjects/ada/revoke", nil)
+	equal(t, "page", p.sees("#outage", "This link has expired").texts("dialog, .reply")+"|"+p.draft(), "hi|half a thought")
+	p.fits("expired")
+	equal(t, "dialogs after a reload", p.do(chromedp.Reload()).sees("#outage", "This link has expired").texts("dialog"), "")
+
+	p.eval(`location.hash = "ticket=` + s.ticket(object{"conversation_id": "c", "subject": "ada"}) + `"`)
+	p.connected().sees(".reply", "hi").click("#send").sees(".user", "half a thought")
+}
+
+func TestTicketLinkSurvivesAReloadBeforeItConnects(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	p := newTab(t).beforeLoad(`if (location.hash) window.WebSocket = class { close() {} }`)
+	p.visit(s.link("/#ticket="+s.ticket(object{"conversation_id": "mine"}))).sees("#connection", "Connecting")
+	equal(t, "conversation", p.reload().conversation(), "mine")
+}
+
+func TestSignOutReachesCachedPagesAndOtherTabs(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	other, away := s.signIn(t), s.signIn(t).write("private").visit(s.link("/client.js"))
+	p := newTab(t).beforeLoad(`addEventListener("pageshow", ({persisted}) => persisted && (localStorage.restored = true))`)
+	p.visit(s.link("/#token="+s.Token)).connected().enter("echo secret").sees(".reply", "secret").idle()
+	p.visit(s.link("/#token="+s.Token)).connected().click("#sign-out").sees("dialog", "Sign in")
+	p.eval("history.back()")
+	p.wait(`localStorage.restored === "true"`) // so it came from the back/forward cache
+	away.eval("history.back()")
+	for _, p := range []*tab{p, away, other} {
+		equal(t, "what is left", p.sees("dialog", "Sign in").eval(`document.body.textContent.includes("secret") + Object.values(sessionStorage)`)+p.draft(), "false")
+	}
+	harness.Eventually(t, "the sockets to close", func() bool { return s.Metric("ttygate_sockets") == 0 })
 }
 
 func TestTicketIsRenewedUntilTheTokenIsGone(t *testing.T) {
@@ -119,47 +168,13 @@ func TestWithdrawnTokenAsksForTheNewOne(t *testing.T) {
 	equal(t, "conversation", p.enter(s.Env["TTY_TOKEN"]).connected().conversation(), "c")
 }
 
-// platform serves the docs' example, from another origin, with tickets for the site.
-func platform(t *testing.T, s **site) string {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/my/ticket" {
-			response, _ := (*s).Process.Do(r.Context(), "POST", "/v1/tickets", harness.Object{"conversation_id": "c"})
-			_, _ = io.WriteString(w, response.Text("ticket"))
-			return
-		}
-		_, _ = io.WriteString(w, "<!doctype html>"+example(*s, "html"))
-	}))
-	t.Cleanup(server.Close)
-	return server.URL
-}
-
-func TestAnotherOriginFindsFilesWhenTheSocketHasALongPath(t *testing.T) {
+func TestAnotherOriginFindsTheRoutesWhenTheSocketHasALongPath(t *testing.T) {
 	t.Parallel()
 	page := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<!doctype html>") }))
 	t.Cleanup(page.Close)
 	s := start(t, env{"TTY_PATH": "/own/tty"}, nil)
 	p := newTab(t).visit(page.URL).client(s.link("/client.js"), s.link("/own/tty"), `() => "`+s.ticket(nil)+`"`)
 	contains(t, p.eval(`client.input("file").then(({parts}) => client.file(parts[0].reference.id)).then((blob) => blob.text())`), "folder,gigabytes")
-}
-
-func TestEmbeddingExampleInTheDocs(t *testing.T) {
-	t.Parallel()
-	var s *site
-	origin := platform(t, &s)
-	s = start(t, env{"TTY_ORIGINS": origin}, nil)
-	if lines := strings.Count(example(s, "html"), "\n"); lines > 10 {
-		t.Errorf("the example has %d lines", lines)
-	}
-	p := newTab(t).visit(origin).click("input").enter("echo hi there").sees("pre", "> echo hi there\nhi there")
-
-	// Downloads and the reason for a refusal cross origins too.
-	module := `(await import("` + s.link("/client.js") + `"))`
-	socket := `"wss://` + s.network.addr() + `/tty"`
-	contains(t, p.eval(`(async () => {
-		const client = new `+module+`.Client(`+socket+`, () => "`+s.ticket(nil)+`");
-		const {parts} = await client.input("file");
-		return (await client.file(parts[0].reference.id)).text();
-	})()`), "folder,gigabytes")
-	contains(t, p.eval(`new Promise(async (resolve) =>
-		new `+module+`.Client(`+socket+`, () => "wrong", {onState: (_, reason) => resolve(reason)}))`), "401")
+	equal(t, "history", p.eval(`client.history().then(({entries}) => entries[0].text)`), "file")
+	p.client(s.link("/client.js"), s.link("/own/tty"), `() => "wrong"`).wait(`states[0].includes("401")`)
 }

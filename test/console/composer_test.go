@@ -94,12 +94,17 @@ func TestRetryKeepsTheFiles(t *testing.T) {
 	equal(t, "offers after a reload", p.reload().sees(".reply", "").texts(".retry"), "")
 }
 
-func TestRetryOnceTheAgentIsBack(t *testing.T) {
-	t.Parallel()
+func withAgentBehindARelay(t *testing.T) (*site, *relay) {
 	agent := must(url.Parse(harness.StartAgent(t, demo.Options{}).URL()))
 	network := startRelay(t, agent.Host)
 	agent.Host = network.addr()
-	p := new(site).launch(t, harness.Config{AgentURL: agent.String()}).signIn(t)
+	return new(site).launch(t, harness.Config{AgentURL: agent.String()}), network
+}
+
+func TestRetryOnceTheAgentIsBack(t *testing.T) {
+	t.Parallel()
+	s, network := withAgentBehindARelay(t)
+	p := s.signIn(t)
 	network.down()
 	p.give("drop", "notes.txt", "text/plain", `"notes"`).sees("#attachments", "notes.txt").enter("").sees(".failure", "The agent failed")
 	network.up()
@@ -148,8 +153,7 @@ func TestCommandsGoAheadDuringATurn(t *testing.T) {
 
 func TestLeavingOffersOnlyWhatWasNotSent(t *testing.T) {
 	t.Parallel()
-	script, resume := pausing()
-	s := start(t, nil, script)
+	s, resume := settling(t, "requeue")
 	p := s.signIn(t).enter("pause").sees(".reply", "before").enter("echo late").sees(".unconfirmed", "echo late")
 	p.click("#new").sees("#welcome", "").connected()
 	equal(t, "after steering", p.draft()+p.texts("#problem"), "")

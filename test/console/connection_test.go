@@ -2,12 +2,15 @@ package console
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/chromedp/chromedp"
 
 	"github.com/ttygate/ttygate/test/harness"
 )
@@ -36,8 +39,8 @@ func TestStalledConnectionIsNoticedWithin30Seconds(t *testing.T) {
 			}
 		};
 	}`).visit(s.link("/#token=" + s.Token)).connected()
-	for pings := 1; pings <= 4; pings++ { // a quiet minute
-		p.eval("tick(15_000)")
+	for pings := 1; pings <= 6; pings++ { // a quiet minute
+		p.eval("tick(10_000)")
 		p.wait(fmt.Sprint("frameCount === ", 1+pings))
 	}
 	equal(t, "sockets and problems", p.eval("sockets")+p.texts("#problem"), "1")
@@ -83,7 +86,7 @@ func TestClientOutlastsABrokenTicketServer(t *testing.T) {
 func TestClientStopsItsWaitingInputsAndNeverRepeatsACommand(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, nil)
-	p := newTab(t).visit(s.url).client("/client.js", "tty", `() => "ticket"`)
+	p := newTab(t).visit(s.url).client("/client.js", "tty", "() => "+literal(stageTicket))
 	s.accept()
 	p.wait("states.length > 0").eval(`window.outcomes = Promise.all(["one", "two", "/stop", "three"].map((text) =>
 		client.input(text).then(({status}) => status, ({message}) => message))), 0`)
@@ -100,13 +103,15 @@ func TestClientStopsItsWaitingInputsAndNeverRepeatsACommand(t *testing.T) {
 	equal(t, "outcomes", p.eval("outcomes"), "aborted,Stopped before it was sent.,The connection was lost, so this command may not have run.,ok")
 }
 
-// behindNginx serves each site under /agents/ and its name, and returns the origin and the log of the requests that went astray.
+// behindNginx serves each site under /agents/ and its name, to the user "ada" with the password "open". It returns
+// the origin, and the log of the requests that went astray.
 func behindNginx(t *testing.T, sites map[string]*site) (origin, strays string) {
 	nginx, folder := harness.Need(t, "nginx"), t.TempDir()
 	socket, strays := filepath.Join(folder, "s"), filepath.Join(folder, "strays")
+	users := writeFile(t, "users", []byte("ada:{PLAIN}open\n"))
 	var locations strings.Builder
 	for name, s := range sites {
-		fmt.Fprintf(&locations, "location /agents/%s/ { proxy_pass https://%s/; }\n", name, s.Addr)
+		fmt.Fprintf(&locations, "location /agents/%s/ { auth_basic agents; auth_basic_user_file %s; proxy_pass https://%s/; }\n", name, users, s.Addr)
 	}
 	config := writeFile(t, "nginx.conf", fmt.Appendf(nil, `daemon off; master_process off; pid pid; events {}
 		http {
@@ -115,8 +120,7 @@ func behindNginx(t *testing.T, sites map[string]*site) (origin, strays string) {
 			proxy_set_header Host $http_host; proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade;
 			server { listen unix:%s; %s location / { access_log %s; return 404; } }
 		}`, socket, &locations, strays))
-	command := exec.Command(nginx, "-p", folder, "-c", config, "-e", "stderr")
-	command.Stderr = os.Stderr
+	command := exec.Command(nginx, "-p", folder, "-c", config, "-e", filepath.Join(folder, "errors"))
 	if err := command.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -132,15 +136,45 @@ func behindNginx(t *testing.T, sites map[string]*site) (origin, strays string) {
 	return origin, strays
 }
 
-func TestEverythingWorksUnderAPrefix(t *testing.T) {
+func TestEverythingWorksUnderAPrefixBehindBasicAuth(t *testing.T) {
 	t.Parallel()
 	a, b := start(t, env{"TTY_PATH": "/own/tty"}, nil), start(t, nil, nil)
+	a.converse("c", 1, 45)
 	origin, strays := behindNginx(t, map[string]*site{"a": a, "b": b})
-	p := newTab(t).visit(origin + "/agents/a/#conversation=c&token=" + a.Token).connected()
+	equal(t, "status without the password", harness.Request(t, &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}, "GET", origin+"/agents/a/", a.Token, nil).Status, 401)
+	withPassword := strings.Replace(origin, "//", "//ada:open@", 1)
+
+	p := newTab(t).visit(withPassword + "/agents/a/#conversation=c&token=" + a.Token).connected()
 	p.downloadsAFile()
-	p.write("for a").visit(origin + "/agents/b/#conversation=c&token=" + b.Token).connected()
+	p.scrollsBackTo("echo 1").edit("echo 1").enter("Behind nginx").shows("#rows .title", "Behind nginx")
+	p.click("#text").write("for a").visit(withPassword + "/agents/b/#conversation=c&token=" + b.Token).connected()
 	equal(t, "the other agent's draft", p.draft(), "")
 	p.visit(origin+"/agents/a/?conversation=c").sees(".file", "usage.csv").click("#new").sees("#welcome", "").connected()
 	equal(t, "address", p.click("#sign-out").sees("dialog", "Sign in").eval("location.href"), origin+"/agents/a/")
 	equal(t, "requests outside the prefix", string(must(os.ReadFile(strays))), "")
+}
+
+func TestHeaderSaysWhenTheAgentIsDown(t *testing.T) {
+	t.Parallel()
+	s, network := withAgentBehindARelay(t)
+	p := newTab(t).beforeLoad(manualTicks).visit(s.link("/#token=" + s.Token)).connected()
+	network.down()
+	p.wait(`(tick(10_000), document.querySelector("#connection").textContent === "Agent down")`).sees("#outage", "cannot reach the agent")
+	p.do(chromedp.Reload()).sees("#connection", "Agent down").fits("agent-down")
+	network.up()
+	equal(t, "banner", p.click("#text").enter("echo back").sees(".reply", "back").connected().texts("#outage"), "")
+}
+
+func TestReloadDuringADrainSaysSo(t *testing.T) {
+	t.Parallel()
+	script, resume := pausing()
+	s := start(t, nil, script)
+	p := s.signIn(t).enter("pause").sees(".reply", "before")
+	equal(t, "error", s.Signal(syscall.SIGTERM), nil)
+	harness.Eventually(t, "the drain", func() bool { return s.DoAs("", "GET", s.AdminURL("/readyz"), nil).Status != http.StatusOK })
+	p.do(chromedp.Reload()).sees("#outage", "shutting down")
+	resume()
+	s.Wait()
+	s.Restart()
+	p.sees(".reply", "before after")
 }

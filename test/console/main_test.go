@@ -1,4 +1,4 @@
-// Package console tests the browser console in Chromium, and client.js in Node, against the built binary over wss.
+// Package console tests the browser console in Chromium, and its libraries there and in Node, against the built binary over wss.
 package console
 
 import (
@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
+	"fmt"
 	"maps"
 	"net"
 	"net/http"
@@ -73,8 +74,13 @@ type site struct {
 // start runs a site. The script, if any, is offered each turn before the agent's own.
 func start(t testing.TB, settings env, script func(*demo.Turn) bool) *site {
 	t.Helper()
+	return startWrapped(t, settings, script, nil)
+}
+
+func startWrapped(t testing.TB, settings env, script func(*demo.Turn) bool, wrap func(http.Handler) http.Handler) *site {
+	t.Helper()
 	s := &site{}
-	agent := harness.StartAgent(t, demo.Options{Script: func(turn *demo.Turn) bool {
+	agent := harness.StartAgent(t, demo.Options{Wrap: wrap, Script: func(turn *demo.Turn) bool {
 		s.mu.Lock()
 		s.turns = append(s.turns, turn.Request)
 		s.mu.Unlock()
@@ -114,6 +120,15 @@ func (s *site) post(conversation, text string) {
 	s.Do(http.MethodPost, harness.ConversationPath(conversation, "messages"), harness.Object{"text": text})
 }
 
+// converse runs the turns "echo first" to "echo last".
+func (s *site) converse(conversation string, first, last int) {
+	socket := s.Open("conversation_id=" + conversation)
+	defer socket.Close()
+	for n := first; n <= last; n++ {
+		socket.Turn(fmt.Sprint("echo ", n))
+	}
+}
+
 // pausing is a script whose turn "pause" stops between two words, until resume is called.
 func pausing() (script func(*demo.Turn) bool, resume func()) {
 	resumed := make(chan struct{})
@@ -130,6 +145,15 @@ func pausing() (script func(*demo.Turn) bool, resume func()) {
 		turn.Finish("before after")
 		return true
 	}, func() { close(resumed) }
+}
+
+// needModule returns the path of something that npm ci installs.
+func needModule(t testing.TB, name string) string {
+	path := must(filepath.Abs("../../node_modules/" + name))
+	if _, err := os.Stat(path); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("this test needs npm ci")
+	}
+	return path
 }
 
 func writeFile(t testing.TB, name string, content []byte) string {

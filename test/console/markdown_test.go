@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"os/exec"
 	"testing"
 
@@ -20,9 +19,7 @@ var (
 // markdownPage is a tab with the modules of testdata/page as globals.
 func markdownPage(t *testing.T) *tab {
 	t.Helper()
-	if _, err := os.Stat("../../node_modules/markdown-it"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("this test needs npm ci")
-	}
+	needModule(t, "markdown-it")
 	server := httptest.NewServer(http.FileServer(http.Dir("../..")))
 	t.Cleanup(server.Close)
 	p := newTab(t).visit(server.URL + "/test/console/testdata/page/")

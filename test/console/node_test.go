@@ -127,54 +127,78 @@ func TestClientResumesWithExactlyTheAgentsText(t *testing.T) {
 
 func TestClientRunsAnUnconfirmedInputOnce(t *testing.T) {
 	t.Parallel()
-	flood := func(turn *demo.Turn) bool {
-		if turn.Text != "flood" {
-			return false
-		}
-		for range 48 { // more than a log holds
-			turn.Frame(harness.Object{"kind": "status", "text": strings.Repeat("x", 200<<10)})
-		}
-		turn.Finish("hi")
-		return true
-	}
-	for _, c := range []struct {
-		name, text               string
-		arrives, restart, buried bool
-		outcome                  string
+	for name, c := range map[string]struct {
+		text, want string
+		arrives    bool
+		meanwhile  func(*site)
 	}{
-		{name: "input lost", text: "echo hi", outcome: "resolved"},
-		{name: "confirmation lost", text: "echo hi", arrives: true, outcome: "resolved"},
-		{name: "gateway restarted", text: "echo hi", arrives: true, restart: true, outcome: "rejected"},
-		{name: "input left the log", text: "flood", arrives: true, outcome: "resolved"},
-		{name: "result left the log", text: "echo hi", arrives: true, buried: true, outcome: "rejected"},
+		"input lost":                {"echo hi", "resolved ok", false, func(*site) {}},
+		"input lost, and a crash":   {"echo hi", "resolved ok", false, func(s *site) { s.Restart() }},
+		"confirmation lost":         {"echo hi", "resolved ok", true, func(*site) {}},
+		"a crash after the turn":    {"echo hi", "resolved ok", true, func(s *site) { s.Restart() }},
+		"a crash during the turn":   {"slow", "resolved aborted", true, func(s *site) { s.Restart() }},
+		"the gateway has forgotten": {"echo hi", "rejected ", true, func(s *site) { s.Do("DELETE", "/v1/conversations/c", nil) }},
 	} {
-		t.Run(c.name, func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := start(t, nil, flood)
+			s := start(t, nil, nil)
+			s.converse("c", 1, 1)
 			n := openNode(t, s)
+			n.call("input", "echo ready")
+			n.outcome()
 			s.network.loseDown.Store(true)
 			s.network.loseUp.Store(!c.arrives)
 			n.call("input", c.text)
 			n.call("input", "echo next")
 			harness.Eventually(t, "the input to be lost or run", func() bool {
-				return s.network.lostUp.Load() > 0 || s.Metric("ttygate_turns_total") == 1
+				return s.network.lostUp.Load() > 0 || len(s.requests()) == 3 && (c.text == "slow" || s.Metric("ttygate_turns_total") == 3)
 			})
 			s.network.down()
-			if c.restart {
-				s.Restart()
-			}
-			turns := 2
-			if c.buried {
-				s.Open("conversation_id=c").Turn("flood")
-				turns++
-			}
+			c.meanwhile(s)
 			s.network.up()
 
-			equal(t, "outcome", n.outcome().Type, c.outcome)
+			outcome := n.outcome()
+			equal(t, "outcome", outcome.Type+" "+outcome.Status, c.want)
 			equal(t, "the waiting input's reply", n.outcome().Reply, "next")
-			equal(t, "turns", len(s.requests()), turns)
+			equal(t, "turns", len(s.requests()), 4)
+			passed := map[string]int{}
+			for _, frame := range append(n.seen.Of("input"), n.seen.Of("result")...) {
+				passed[frame.Type+frame.ID]++
+				equal(t, "times that it passed on "+frame.String(), passed[frame.Type+frame.ID], 1)
+			}
+			equal(t, "a gap", len(n.seen.Of("gap")) > 0, outcome.Type == "rejected")
 		})
 	}
+}
+
+func TestClientListsAndReadsHistory(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	s.converse("c", 1, 3)
+	s.converse("d", 4, 4)
+	n := startNode(t, s, s.Token)
+	n.call("history", object{"limit": 2}) // before it has connected
+	page := n.outcome()
+	equal(t, "replies", fmt.Sprint(page.Get("entries.0.reply"), page.Get("entries.1.reply")), "23")
+	n.call("history", object{"cursor": page.Get("next"), "frames": true})
+	equal(t, "the first frame of the page before", n.outcome().Get("entries.0.frames.0.text"), "echo 1")
+	n.call("conversations", object{"limit": 1})
+	equal(t, "latest", n.outcome().Get("conversations.0.title"), "echo 4")
+
+	guest := startNode(t, s, s.ticket(object{"conversation_id": "c"}))
+	guest.call("conversations")
+	contains(t, guest.outcome().Text, "403")
+}
+
+func TestClientLeavesADeletedConversation(t *testing.T) {
+	t.Parallel()
+	s := start(t, nil, nil)
+	n := openNode(t, s)
+	s.Do("DELETE", "/v1/conversations/c", nil)
+	state := n.until("closed", "reconnecting")
+	equal(t, "state", state.Type+": "+state.Text, "closed: The conversation was deleted.")
+	n.call("input", "echo again")
+	equal(t, "outcome", n.outcome().Type, "rejected")
 }
 
 func TestClientCancelsOnceItIsBack(t *testing.T) {
@@ -248,23 +272,4 @@ func TestClientSaysWhyItCannotConnect(t *testing.T) {
 	reason := startNode(t, untrusted, s.Token).until("reconnecting").Text
 	contains(t, reason, "certificate")
 	contains(t, reason, "NODE_EXTRA_CA_CERTS")
-}
-
-// example returns the docs' code block in a language, pointed at the site.
-func example(s *site, language string) string {
-	_, code, _ := strings.Cut(string(must(os.ReadFile("../../docs/console.md"))), "```"+language+"\n")
-	code, _, _ = strings.Cut(code, "```")
-	return strings.ReplaceAll(code, "agent.example.com", s.network.addr())
-}
-
-func TestNodeExampleInTheDocs(t *testing.T) {
-	t.Parallel()
-	const token = "a/token+with=(odd),marks%20" // none of which a subprotocol takes as it is
-	s := start(t, env{"TTY_TOKEN": token, "TTY_CONSOLE": "off"}, nil)
-	equal(t, "the console's status", s.Do("GET", "/", nil).Status, 404)
-	command := nodeCommand(t, s, "--input-type=module", "--eval", example(s, "js"))
-	command.Dir = strings.TrimSuffix(writeFile(t, "client.mjs", s.Do("GET", "/client.js", nil).Body), "client.mjs")
-	output, err := command.Output()
-	equal(t, "error", err, nil)
-	equal(t, "output", string(output), "ok hello\n")
 }

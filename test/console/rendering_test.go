@@ -79,7 +79,7 @@ func TestMarkupStaysText(t *testing.T) {
 	shows("reply", "code", "model", "file", "part")
 	equal(t, "the code's language", p.texts("figcaption span"), "<i/class=injected>")
 	equal(t, "buttons", p.texts("main button:not(.file)"), "Copy|Copy")
-	equal(t, "links", p.eval(`[...document.links].map((a) => a.href)`), "https://example.com/b.png")
+	equal(t, "links", p.eval(`[...document.querySelectorAll("main [href]")].map((a) => a.href)`), "https://example.com/b.png")
 	p.enter("fail")
 	s.post("c", markup("message"))
 	shows("failure", "message")

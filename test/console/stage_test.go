@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"maps"
 	"net/http"
@@ -14,6 +15,9 @@ import (
 	"github.com/ttygate/ttygate/gateway/console"
 	"github.com/ttygate/ttygate/test/harness"
 )
+
+// stageTicket reads as a ticket for conversation "c".
+var stageTicket = "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"conversation_id":"c"}`)) + ".x"
 
 // A stage serves the console, and lets a test play the gateway frame by frame: for what depends on an exact order of events.
 type stage struct {
@@ -31,7 +35,7 @@ func newStage(t *testing.T, greeting object) *stage {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if file := files[r.URL.Path]; file != nil {
 			file.ServeHTTP(w, r)
-		} else if socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"bearer.ticket"}}); err == nil {
+		} else if socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"bearer." + stageTicket}}); err == nil {
 			t.Cleanup(func() { _ = socket.CloseNow() })
 			s.sockets <- socket
 		}
@@ -50,7 +54,7 @@ func staged(t *testing.T, greeting object) (*stage, *tab) {
 
 func (s *stage) open(p *tab) *tab {
 	s.t.Helper()
-	p.visit(s.url + "/#ticket=ticket")
+	p.visit(s.url + "/#ticket=" + stageTicket)
 	s.accept()
 	return p.connected()
 }
@@ -64,7 +68,7 @@ func (s *stage) accept() {
 		s.t.Fatal("no socket came")
 	}
 	hello := object{
-		"type": "hello", "name": "Ada", "conversation_id": "c", "epoch": "e", "seq": s.seq, "scope": "chat", "expires_at": time.Now().Add(time.Hour),
+		"type": "hello", "name": "Ada", "conversation_id": "c", "epoch": "e", "seq": s.seq, "from": s.seq + 1, "scope": "chat", "expires_at": time.Now().Add(time.Hour),
 		"features": []string{"steer"}, "models": []string{}, "limits": object{"messageBytes": 1 << 20, "files": 10, "fileBytes": 1 << 20},
 	}
 	maps.Copy(hello, s.greeting)
@@ -88,7 +92,7 @@ func (s *stage) send(frames ...object) {
 	}
 }
 
-// expect returns the page's next frame, which must be of this type. A slow machine may see pings in between.
+// expect returns the page's next frame, which must be of this type. It answers pings on the way.
 func (s *stage) expect(frameType string) harness.Frame {
 	s.t.Helper()
 	ctx, cancel := context.WithTimeout(s.t.Context(), harness.Patience)

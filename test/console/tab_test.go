@@ -82,6 +82,12 @@ func (s *site) signIn(t testing.TB) *tab {
 	return newTab(t).visit(s.link("/#conversation=c&token=" + s.Token)).connected()
 }
 
+// guest opens the console with a link to a new ticket.
+func (s *site) guest(t testing.TB, ticket object) *tab {
+	t.Helper()
+	return newTab(t).visit(s.link("/#ticket=" + s.ticket(ticket)))
+}
+
 func (p *tab) do(actions ...chromedp.Action[chromedp.Void]) *tab {
 	p.t.Helper()
 	ctx, cancel := context.WithTimeout(p.ctx, harness.Patience)
@@ -147,6 +153,12 @@ func (p *tab) sees(selector, text string) *tab {
 func (p *tab) texts(selector string) string {
 	p.t.Helper()
 	return p.eval(visible(selector) + `.map((e) => e.textContent).join("|")`)
+}
+
+// shows waits until texts gives exactly this.
+func (p *tab) shows(selector, texts string) *tab {
+	p.t.Helper()
+	return p.wait(visible(selector) + `.map((e) => e.textContent).join("|") === ` + literal(texts))
 }
 
 func (p *tab) connected() *tab {

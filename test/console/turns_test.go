@@ -42,7 +42,7 @@ func TestSteerAndStop(t *testing.T) {
 	s := start(t, nil, nil)
 	p := s.signIn(t).enter("slow").sees(".reply", "count slowly")
 	p.enter("go left").sees(".reply", "You steered me: “go left”").sees(".user .hint", "Steered")
-	p.press(kb.Escape).sees(".stopped", "Stopped").idle()
+	p.press(kb.Escape).shows(".stopped", "Stopped").idle()
 	equal(t, "bubbles", p.texts(".user .text, .tool"), "slow|go left")
 
 	p.enter("slow again").wait(visible(".reply") + `.at(-1).matches(".user:nth-last-child(2) + *")`)
@@ -52,8 +52,8 @@ func TestSteerAndStop(t *testing.T) {
 
 func TestSteeringThatComesTooLateIsTheNextTurn(t *testing.T) {
 	t.Parallel()
-	script, resume := pausing()
-	p := start(t, nil, script).signIn(t).enter("pause").sees(".reply", "before")
+	s, resume := settling(t, "requeue")
+	p := s.signIn(t).enter("pause").sees(".reply", "before")
 	p.enter("echo late").sees(".unconfirmed", "echo late")
 	resume()
 	p.sees(".reply", "late").idle()
@@ -87,7 +87,7 @@ func TestSteeringThatCrossesTheResultIsTheNextTurn(t *testing.T) {
 // settling is a site whose agent at once gives all steering this status, and has the script of pausing.
 func settling(t *testing.T, status string) (_ *site, resume func()) {
 	script, resume := pausing()
-	agent := harness.StartAgent(t, demo.Options{Script: script, Wrap: func(next http.Handler) http.Handler {
+	return startWrapped(t, nil, script, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if strings.HasSuffix(r.URL.Path, "/live-input") {
 				fmt.Fprintf(w, `{"status":%q}`, status)
@@ -95,8 +95,7 @@ func settling(t *testing.T, status string) (_ *site, resume func()) {
 				next.ServeHTTP(w, r)
 			}
 		})
-	}})
-	return new(site).launch(t, harness.Config{AgentURL: agent.URL()}), resume
+	}), resume
 }
 
 func TestSteeringThatIsNotTakenIsTheNextTurn(t *testing.T) {
@@ -107,9 +106,9 @@ func TestSteeringThatIsNotTakenIsTheNextTurn(t *testing.T) {
 	equal(t, "transcript", p.sees(".reply", "late").idle().texts(".user .text, .reply"), "pause|before after|echo late|late")
 }
 
-func TestRequeuedSteeringThatNeverRunsStaysOnThePage(t *testing.T) {
+func TestSteeringThatFindsTheQueueFullRunsLater(t *testing.T) {
 	t.Parallel()
-	s, _ := settling(t, "requeue")
+	s, resume := settling(t, "requeue")
 	p := s.signIn(t).enter("pause").sees(".reply", "before")
 	for range 8 { // as many as may wait
 		waiting := s.Open("conversation_id=c")
@@ -117,7 +116,11 @@ func TestRequeuedSteeringThatNeverRunsStaysOnThePage(t *testing.T) {
 		waiting.Send(harness.Input("echo refused"))
 		waiting.Until("error")
 	}
-	p.enter("echo late").sees(".failure", "Not run").sees(".user:not(.unconfirmed)", "echo late")
+	watcher := s.Open("conversation_id=c&stream=full")
+	p.enter("echo late")
+	equal(t, "status", watcher.Until("steered").Last().Status, "unavailable")
+	resume()
+	p.sees(".reply", "late")
 }
 
 func TestResendThatCrossesItsResultShowsOneReply(t *testing.T) {
@@ -152,28 +155,33 @@ func TestReloadInMidTurn(t *testing.T) {
 	equal(t, "back again", p.press(kb.ArrowDown+kb.ArrowDown).draft(), "")
 }
 
-func TestOutageAndRestart(t *testing.T) {
+func TestOutageAndCrash(t *testing.T) {
 	t.Parallel()
-	script, _ := pausing()
+	script, resume := pausing()
 	s := start(t, nil, script)
-	p := s.signIn(t)
+	s.converse("c", 1, 2)
+	s.post("c", "Stand up")
+	p := s.signIn(t).sees(".message", "Stand up")
 	s.network.down()
 	p.sees("#outage", "Cannot reach the gateway").enter("pause").sees(".unconfirmed", "pause")
 	s.network.up()
 	p.sees(".reply", "before")
 	equal(t, "outage", p.texts("#outage"), "")
 
+	const transcript = ".user .text, .prose, .gap"
 	s.Restart()
-	p.sees(".gap", "no longer available").idle()
+	equal(t, "transcript", p.sees(".stopped", "Interrupted").idle().texts(transcript), "echo 1|1|echo 2|2|Stand up|pause|before")
+	resume()
+	p.click(".retry").sees(".reply", "before after").idle()
 
 	s.network.loseUp.Store(true)
 	p.enter("echo unsure")
 	harness.Eventually(t, "the input to be lost", func() bool { return s.network.lostUp.Load() > 0 })
 	s.Restart()
 	s.network.cut()
-	p.sees("#problem", "It may have run")
-	equal(t, "draft", p.draft(), "echo unsure")
-	equal(t, "turns", len(s.requests()), 1)
+	equal(t, "transcript", p.sees(".reply", "unsure").texts(transcript), "echo 1|1|echo 2|2|Stand up|pause|before|pause|before after|echo unsure|unsure")
+	equal(t, "turns", len(s.requests()), 5)
+	p.reload().sees(".stopped", "Interrupted")
 }
 
 func TestTwoTabs(t *testing.T) {
@@ -257,8 +265,9 @@ func TestImagesAndFiles(t *testing.T) {
 		t.Errorf("the agent got %+v", got)
 	}
 
-	p.idle().give("drop", "a.exe", "application/x-msdownload", `"MZ"`).enter("run this").sees("#problem", "x-msdownload")
+	p.idle().give("drop", "a.exe", "application/x-msdownload", `"MZ\0\0"`).enter("run this").sees("#problem", "a.exe")
 	equal(t, "the draft that came back", p.sees("#attachments", "a.exe").draft(), "run this")
+	p.click("#attachments button").reload().sees(".user .file-name", "notes.txt")
 }
 
 var downloading sync.Mutex // the browser has one folder for downloads

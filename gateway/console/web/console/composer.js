@@ -16,6 +16,7 @@ const HISTORY_LENGTH = 200;
 const LABELS = { send: ["Send", "Write a message"], steer: ["Steer", "Add to the running turn"], answer: ["Answer", "Type your own answer"] };
 
 const text = find("textarea", "text");
+const controls = find("fieldset", "controls");
 const stop = find("button", "stop");
 const saved = stored("sessionStorage", "draft", { text: "", question: "" });
 const touchScreen = matchMedia("(pointer: coarse)"); // whose keyboard has no Shift+Enter
@@ -100,12 +101,17 @@ export class Composer {
 
   /** @param {Hello} hello */
   configure(hello) {
-    const first = !this.#hello;
+    const wasDisabled = controls.disabled;
     this.#hello = hello;
     offerModels(hello);
-    find("fieldset", "controls").disabled = hello.scope === "watch";
+    controls.disabled = hello.scope === "watch";
     document.body.classList.toggle("watching", hello.scope === "watch");
-    if (first) text.focus();
+    if (wasDisabled) text.focus();
+  }
+
+  /** Until the next hello. What was typed stays. */
+  disable() {
+    controls.disabled = true;
   }
 
   /** @param {boolean} busy Whether a turn is under way. @param {string} question Names its open question, if any. */
@@ -201,8 +207,9 @@ export class Composer {
 
   /** @param {FileList | null | undefined} files @param {Event} [event] */
   #attach(files, event) {
-    if (!files?.length || !this.#hello) return;
+    if (!files?.length) return;
     event?.preventDefault();
+    if (!this.#hello || controls.disabled) return;
     showProblem();
     const { limits } = this.#hello;
     for (const file of files) this.#reading = this.#reading.then(() => this.#attachments.add(file, limits)).catch(showProblem);

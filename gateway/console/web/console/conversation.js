@@ -1,60 +1,82 @@
 // Joins one conversation's connection to the transcript, the composer and the header.
 
-import { Client, commandOf, newId } from "../client.js";
+import { Client, commandOf, DELETED, newId } from "../client.js";
+import { SOCKET_PATH } from "./address.js";
 import { inputFields } from "./attachments.js";
 import { showProblem } from "./composer.js";
 import { el, find } from "./dom.js";
+import { totalText } from "./entries.js";
 import { choices } from "./models.js";
 import { showTitle } from "./news.js";
+import { Older, PAGE_TURNS } from "./older.js";
 import { openQuestion } from "./question.js";
 import { scrollToLatest } from "./scroller.js";
+import { Sheets } from "./sheets.js";
+import { showState } from "./status.js";
 import { Transcript } from "./transcript.js";
 
-/** @import { Answer, Frame, Hello, InputOptions, State } from "../client.js" */
+/** @import { Answer, Api, Frame, Hello, InputOptions, State } from "../client.js" */
 /** @import { Composer, Draft } from "./composer.js" */
 /** @import { Sent } from "./retry.js" */
 
 /**
- * @typedef {object} Access
- * @property {() => Promise<string>} ticket
- * @property {(hello: Hello) => void} accepted
- * @property {(reason: string) => void} refused
+ * @typedef {object} Page What a conversation needs from the page around it.
+ * @property {() => string | Promise<string>} ticket
+ * @property {(id: string) => void} greeted
+ * @property {() => void} changed A turn began, asked or ended, or a message came.
+ * @property {(reason: string, code?: number) => void} ended The gateway will not have it back.
  */
 
-// Relative, as a proxy may serve the gateway under a prefix.
-const SOCKET_PATH = `.${document.querySelector("meta[name=ttygate-socket]")?.getAttribute("content")}`;
-const STATES = { connecting: "Connecting", open: "Connected", reconnecting: "Reconnecting", refused: "Signed out", closed: "Disconnected" };
+const AGENT_DOWN = "The gateway cannot reach the agent, so turns fail until it is back.";
 const DOWNLOAD_GRACE_MS = 60_000;
 const activity = find("p", "activity");
+const welcome = find("div", "welcome");
+const total = find("p", "total");
 
 export class Conversation {
   #client;
   #transcript;
+  #older;
   #composer;
-  #access;
+  #api;
+  #page;
+  #agentUp = true;
+  #justGreeted = false;
   #left = false; // the page has gone on to another conversation, or signed out
   #ownTurns = 0; // sent from this page, and not yet ended
   /** @type {Map<string, string>} The texts of steer frames that have no answer yet. */ #steering = new Map();
 
   /**
-   * @param {string} conversationId Empty for the ticket's own.
-   * @param {Composer} composer
-   * @param {Access} access
+   * @param {string} conversationId Empty for a new one, or the ticket's own.
+   * @param {Composer} composer @param {Api} api @param {Page} page
    */
-  constructor(conversationId, composer, access) {
+  constructor(conversationId, composer, api, page) {
     this.#composer = composer;
-    this.#access = access;
-    this.#transcript = new Transcript({
-      choose: (answer) => attempt(() => this.#choose(answer)),
-      download: (id, name) => attempt(() => this.#download(id, name)),
-      retry: (message) => this.#retry(message),
-    });
-    this.#client = new Client(SOCKET_PATH, access.ticket, {
+    this.#api = api;
+    this.#page = page;
+    const sheets = new Sheets(find("div", "transcript"));
+    const actions = {
+      choose: (/** @type {Answer | undefined} */ answer) => attempt(() => this.#choose(answer)),
+      download: (/** @type {string} */ id, /** @type {string} */ name) => attempt(() => this.#download(id, name)),
+    };
+    this.#transcript = new Transcript(sheets, { ...actions, retry: (message) => this.#retry(message) });
+    this.#client = new Client(SOCKET_PATH, page.ticket, {
       conversationId,
+      last: PAGE_TURNS,
       onFrame: (frame, live) => this.#onFrame(frame, live),
-      onState: (state, reason) => this.#onState(state, reason),
+      onState: (state, reason, code) => this.#onState(state, reason, code),
+      onAgent: (up) => {
+        this.#agentUp = up;
+        this.#showOpen();
+      },
     });
-    this.#onState("connecting", "");
+    this.#older = new Older(this.#client, { sheets, transcript: this.#transcript }, actions);
+    document.body.classList.remove("ended");
+    welcome.hidden = true;
+    total.textContent = "";
+    showProblem();
+    this.#showActivity();
+    scrollToLatest();
   }
 
   /** Whether leaving the page would lose something that was typed. */
@@ -86,6 +108,7 @@ export class Conversation {
 
   close() {
     this.#left = true;
+    this.#older.stop();
     this.#client.close();
   }
 
@@ -186,12 +209,15 @@ export class Conversation {
 
   /** @param {Frame} frame @param {boolean} live */
   #onFrame(frame, live) {
+    // What follows such a gap does not join on to what the page shows. Scrolling up finds what is still kept.
+    if (frame.type === "gap" && this.#justGreeted) return this.#clear();
+    this.#justGreeted = frame.type === "hello";
+    if (live && ["input", "ask", "result", "message"].includes(frame.type)) this.#page.changed();
     switch (frame.type) {
       case "hello":
-        showTitle((find("h1", "name").textContent = frame.name));
-        find("p", "job").textContent = frame.description ?? "";
-        this.#composer.configure(frame);
-        this.#access.accepted(frame);
+        return this.#greet(frame);
+      case "result":
+        if (live && frame.usage) this.#showTotal();
         break;
       case "input":
         if (!live && !frame.source && !frame.truncated) this.#composer.remember(frame.text);
@@ -208,18 +234,50 @@ export class Conversation {
     }
     this.#transcript.show(frame, { live, running: this.#client.running });
     this.#showActivity();
+    if ((frame.seq ?? 0) >= (this.#client.hello?.seq ?? 0)) this.#older.update(); // not while the page still fills
   }
 
-  /** @param {State | "connecting"} state @param {string} reason */
-  #onState(state, reason) {
-    const connection = find("p", "connection");
-    connection.dataset.state = state;
-    connection.textContent = state === "open" && this.#client.hello?.scope === "watch" ? "Watching" : STATES[state];
-    find("p", "outage").textContent = state === "reconnecting" ? `${reason} Trying again…` : "";
-    // Closing sends what is on its way first. A lost connection may not have.
-    if (!this.#left) for (const id of this.#steering.keys()) this.#returnSteering(id, "The connection was lost, so this may not have reached the agent.");
+  /** @param {Hello} hello */
+  #greet(hello) {
+    showTitle((find("h1", "name").textContent = hello.name));
+    find("p", "job").textContent = hello.description ?? "";
+    welcome.hidden = hello.from <= hello.seq;
+    this.#composer.configure(hello);
+    this.#page.greeted(hello.conversation_id);
+    if (hello.seq > 0) this.#showTotal();
+  }
+
+  #clear() {
+    this.#transcript.clear();
+    this.#older.stop();
+    total.textContent = "";
     this.#showActivity();
-    if (state === "refused") this.#access.refused(reason);
+  }
+
+  /** @param {State} state @param {string} reason @param {number} [code] */
+  #onState(state, reason, code) {
+    this.#showActivity();
+    if (this.#left) return; // closing sends what is on its way first, as a lost connection may not have
+    for (const id of this.#steering.keys()) this.#returnSteering(id, "The connection was lost, so this may not have reached the agent.");
+    if (state === "open") return this.#showOpen();
+    if (state === "reconnecting") return showState(state, `${reason} Trying again…`);
+    if (code === DELETED) this.#clear();
+    this.#older.stop();
+    this.#composer.disable();
+    document.body.classList.add("ended");
+    welcome.hidden = true;
+    this.#page.ended(reason, code);
+  }
+
+  #showOpen() {
+    if (this.#agentUp) showState(this.#client.hello?.scope === "watch" ? "watching" : "open");
+    else showState("down", AGENT_DOWN);
+  }
+
+  /** The page may hold only the last of the turns, so it asks the gateway. */
+  async #showTotal() {
+    const summary = await this.#api.conversation(this.#client.hello?.conversation_id ?? "").catch(() => undefined);
+    if (summary && !this.#left) total.textContent = totalText(summary.usage);
   }
 
   #showActivity() {

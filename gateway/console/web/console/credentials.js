@@ -1,153 +1,87 @@
-// Holds the token in memory and swaps it for tickets. Only tickets go into sessionStorage: one for
-// each conversation of this tab, and a few spares so that a new conversation needs no token after a reload.
+// What the tab is signed in with: one ticket, which outlives a reload, and in memory alone the token that renews it.
 
-import { refusal, request } from "../client.js";
-import { stored } from "./storage.js";
-
-/** @import { Hello } from "../client.js" */
-
-/** @typedef {{ticket: string, conversation_id: string, expires_at: string}} Ticket */
+import { newId, refusal, request } from "../client.js";
+import { forgetAll, stored } from "./storage.js";
 
 // Nothing can renew a ticket after a reload, so it lasts a working day.
-const TICKET_TTL = "12h";
-const SPARES = 4;
+const TICKET = JSON.stringify({ scope: "all", subject: "console", ttl: "12h" });
 const MINT_TIMEOUT_MS = 15_000;
-const REMEMBERED_SPENT = 100;
+const WRONG = "That token or ticket is wrong or has expired. Check it and try again.";
 
-const tickets = stored("sessionStorage", "tickets", /** @type {Ticket[][]} */ ([[], []]));
-// A duplicated tab gets a copy of the spares, so the tabs share the ids of those that are spent.
-const spent = stored("localStorage", "spent", /** @type {string[]} */ ([]));
+// A ticket holds only until the next sign-out in any tab. So that also reaches a tab that was closed or asleep at the time.
+const lastSignOut = stored("localStorage", "signed-out", "");
+const kept = stored("sessionStorage", "ticket", { ticket: "", since: "" });
 
-class Refused extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
-    super(message);
-    this.status = status;
+/**
+ * What a ticket or a platform's JWT says that it opens. Only the page's look depends on this: the gateway does the checking.
+ * @param {string} credential
+ * @returns {"all" | "own" | "one" | undefined} Nothing for a token.
+ */
+export function reachOf(credential) {
+  try {
+    const claims = JSON.parse(atob(credential.split(".")[1].replaceAll("-", "+").replaceAll("_", "/")));
+    return claims.conversation_id ? "one" : claims.scope === "all" ? "all" : "own";
+  } catch {
+    return undefined;
   }
 }
 
 export class Credentials {
+  /** Empty when signed out. */ ticket = "";
   #token = "";
-  #given = ""; // a ticket from elsewhere, until the gateway has said what it opens
-  /** @type {Ticket[]} */ #used = [];
-  /** @type {Ticket[]} */ #spares = [];
+  #since = lastSignOut.read();
 
-  constructor() {
-    [this.#used, this.#spares] = tickets.read();
+  /** @param {() => void} signedOut Called when another tab has signed out. */
+  constructor(signedOut) {
+    const { ticket, since } = kept.read();
+    if (since === this.#since) this.ticket = ticket;
+    else if (ticket) forgetAll();
+    addEventListener("storage", () => lastSignOut.read() !== this.#since && signedOut());
+  }
+
+  get reach() {
+    return reachOf(this.ticket);
   }
 
   /**
-   * Takes a token or a ticket, and says which it was. Throws if it is neither.
+   * Takes a token or a ticket. Throws if it is neither.
    * @param {string} credential
    */
   async signIn(credential) {
-    const wrong = "That token or ticket is wrong or has expired. Check it and try again.";
-    if (!/^[ -~]+$/.test(credential)) throw new Error(wrong);
-    try {
-      await this.#mintSpares(credential);
-      this.#token = credential;
-      this.#given = "";
-      return "token";
-    } catch (error) {
-      if (!(error instanceof Refused)) throw error;
-      if (error.status !== 403) throw error.status === 401 ? new Error(wrong) : error;
-      this.useTicket(credential); // valid, but it may not make tickets
-      return "ticket";
-    }
+    if (!/^[ -~]+$/.test(credential)) throw new Error(WRONG);
+    const response = await mint(credential);
+    if (response.status === 403 && reachOf(credential)) return this.keep(credential); // valid, but it may not make tickets
+    if (!response.ok) throw new Error(response.status === 401 ? WRONG : await refusal(response));
+    this.keep((await response.json()).ticket, credential);
   }
 
-  /** @param {string} ticket */
-  useTicket(ticket) {
-    this.#token = "";
-    this.#given = ticket;
+  /** @param {string} ticket @param {string} [token] The one that made it. */
+  keep(ticket, token = "") {
+    [this.ticket, this.#token] = [ticket, token];
+    kept.write({ ticket, since: this.#since });
   }
 
-  /**
-   * Keeps a ticket from elsewhere once it has proved to be one: a token would have no expiry.
-   * @param {Hello} hello
-   */
-  accepted({ conversation_id, expires_at }) {
-    if (!this.#given || !expires_at) return;
-    this.#keep({ ticket: this.#given, conversation_id, expires_at });
-    this.#given = "";
-  }
-
-  /** @param {string} conversation */
-  canOpen(conversation) {
-    return Boolean(this.#token || this.#given || this.#kept(conversation));
-  }
-
-  /**
-   * The best ticket there is: a new one while the token is at hand, else the stored one.
-   * @param {string} conversation
-   */
-  async ticket(conversation) {
+  /** A new ticket while the token is at hand, else the old one, whose refusal then says what is wrong. */
+  async renew() {
     const token = this.#token;
-    if (!token) return this.#given || (this.#kept(conversation) ?? "none");
-    try {
-      const [ticket] = await Promise.all([mint(token, conversation), this.#mintSpares(token)]);
-      if (token === this.#token) this.#keep(ticket);
-      return ticket.ticket;
-    } catch (error) {
-      // The socket's own refusal then reports a withdrawn token or a bad conversation id.
-      if (error instanceof Refused && error.status < 500 && error.status !== 404) return error.status === 401 ? "none" : token;
-      throw error;
-    }
+    if (!token) return this.ticket;
+    const response = await mint(token);
+    if (!response.ok && response.status !== 401) throw new Error(await refusal(response));
+    const ticket = response.ok && (await response.json()).ticket;
+    if (ticket && token === this.#token) this.keep(ticket, token);
+    return this.ticket;
   }
 
-  /** The id of a new conversation that `ticket` can open, or undefined if the token is needed first. */
-  newConversation() {
-    const spentIds = spent.read();
-    this.#spares = this.#spares.filter(({ conversation_id }) => !spentIds.includes(conversation_id));
-    const spare = this.#spares.pop();
-    if (!spare || (!this.#token && expired(spare))) return undefined;
-    spent.write([spare.conversation_id, ...spentIds].slice(0, REMEMBERED_SPENT));
-    this.#given = "";
-    this.#keep(spare);
-    return spare.conversation_id;
+  /** Signs this tab out. */
+  forget() {
+    this.ticket = this.#token = "";
+    forgetAll();
   }
 
-  signOut() {
-    this.#token = this.#given = "";
-    this.#used = [];
-    this.#spares = [];
-    this.#save();
-  }
-
-  /** @param {string} token */
-  async #mintSpares(token) {
-    const first = await mint(token); // alone, so that a wrong token counts as one failure
-    this.#spares = [first, ...(await Promise.all(Array.from({ length: SPARES - 1 }, () => mint(token))))];
-    this.#save();
-  }
-
-  /** @param {string} conversation */
-  #kept(conversation) {
-    return this.#used.find(({ conversation_id }) => conversation_id === conversation)?.ticket;
-  }
-
-  /** @param {Ticket} ticket */
-  #keep(ticket) {
-    this.#used = [...this.#used.filter((old) => old.conversation_id !== ticket.conversation_id && !expired(old)), ticket];
-    this.#save();
-  }
-
-  #save() {
-    tickets.write([this.#used, this.#spares]);
+  signOutOtherTabs() {
+    lastSignOut.write(newId());
   }
 }
 
-/** @param {Ticket} ticket */
-const expired = ({ expires_at }) => Date.parse(expires_at) < Date.now();
-
-/**
- * @param {string} token
- * @param {string} [conversation_id] Default: a new conversation.
- * @returns {Promise<Ticket>}
- */
-async function mint(token, conversation_id) {
-  const body = JSON.stringify({ conversation_id, subject: "console", ttl: TICKET_TTL });
-  const response = await request(new URL("v1/tickets", location.href), token, { method: "POST", body, signal: AbortSignal.timeout(MINT_TIMEOUT_MS) });
-  if (!response.ok) throw new Refused(response.status, await refusal(response));
-  return response.json();
-}
+/** @param {string} token */
+const mint = (token) => request(new URL("v1/tickets", location.href), token, { method: "POST", body: TICKET, signal: AbortSignal.timeout(MINT_TIMEOUT_MS) });

@@ -6,7 +6,7 @@ import { button, el } from "./dom.js";
 import { cost, count, facts, moment, size } from "./format.js";
 import { Prose } from "./prose.js";
 
-/** @import { Part, Result } from "../client.js" */
+/** @import { Part, Result, Usage } from "../client.js" */
 
 /** @type {Record<string, string>} */
 const FAILURES = {
@@ -35,7 +35,10 @@ export function userBubble({ text, attachments = [], caption = "", at, retry }) 
 }
 
 /** @param {string} status @param {string} reason */
-export const failureText = (status, reason) => (status === "aborted" ? facts("Stopped", reason) : `${FAILURES[status] ?? status}: ${reason}`);
+export function failureText(status, reason) {
+  if (status !== "aborted") return `${FAILURES[status] ?? status}: ${reason}`;
+  return reason && reason !== "Cancelled." ? reason : "Stopped"; // any other reason is a sentence that says more
+}
 
 /** @param {string} status @param {string} reason */
 export const failure = (status, reason) => el("p", status === "aborted" ? "note stopped" : "notice failure", failureText(status, reason));
@@ -59,8 +62,8 @@ export function partEntries(parts, download) {
   });
 }
 
-/** @param {Result} result */
-export function tokensOf({ usage: { tokens } = {} }) {
+/** @param {Usage} [usage] */
+function tokensOf({ tokens } = {}) {
   return { read: tokens ? tokens.input + tokens.cacheRead + tokens.cacheCreation : 0, written: tokens?.output ?? 0 };
 }
 
@@ -70,8 +73,14 @@ export function tokensOf({ usage: { tokens } = {} }) {
  */
 export function turnDetails(result, retry) {
   const { status, reply, model, steps, usage, at } = result;
-  const { read, written } = tokensOf(result);
+  const { read, written } = tokensOf(usage);
   const flow = usage?.tokens && `${count(read, "token")} in, ${count(written, "token")} out`;
   const line = facts(model, steps > 1 && count(steps, "step"), flow, usage?.costUsd && cost(usage.costUsd));
   return details(retry ?? "", time(at), line && el("p", "usage", line), status === "ok" && reply ? copyButton(reply) : "");
+}
+
+/** @param {Usage} usage Of a whole conversation. */
+export function totalText(usage) {
+  const { read, written } = tokensOf(usage);
+  return facts(read + written && count(read + written, "token"), usage.costUsd && cost(usage.costUsd));
 }

@@ -30,6 +30,14 @@ const [thisYear, otherYear] = [day, /** @type {const} */ ({ ...day, year: "numer
  */
 export const moment = (date) => (date.getFullYear() === new Date().getFullYear() ? thisYear : otherYear).format(date);
 
+/** @param {Date} date */
+export function age(date) {
+  const minutes = Math.floor((Date.now() - date.getTime()) / 60_000);
+  if (minutes < 1) return "now";
+  if (minutes < 60) return `${minutes} min`;
+  return minutes < 24 * 60 ? `${Math.floor(minutes / 60)} h` : count(Math.floor(minutes / (24 * 60)), "day");
+}
+
 /**
  * Joins the facts that are known.
  * @param {unknown[]} items

@@ -35,6 +35,18 @@ export function scrollToLatest() {
   follow(true);
 }
 
+/**
+ * Makes a change above an entry, which stays where it is on the screen. Browsers do not see to that at the very top, and Safari nowhere.
+ * @param {Element} entry @param {() => void} change
+ */
+export function keepPlace(entry, change) {
+  const { top } = entry.getBoundingClientRect();
+  change();
+  const moved = entry.getBoundingClientRect().top - top;
+  if (moved) scroller.scrollTop += moved;
+  lastTop = scroller.scrollTop;
+}
+
 scroller.addEventListener("scroll", () => follow(scroller.scrollTop >= lastTop && (following || hiddenBelow() < NEAR_PX)));
 scroller.addEventListener("click", ({ target }) => {
   if (target instanceof Element && target.closest("details:not([open]) > summary")) following = false;

@@ -27,3 +27,12 @@ export const stored = (area, name, empty) => ({
     }
   },
 });
+
+/** Drops all that this tab has stored. */
+export function forgetAll() {
+  try {
+    for (const key of Object.keys(sessionStorage)) if (key.startsWith(`${SCOPE}.`)) sessionStorage.removeItem(key);
+  } catch {
+    // blocked
+  }
+}

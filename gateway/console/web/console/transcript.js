@@ -2,8 +2,8 @@
 
 import { preview } from "./attachments.js";
 import { el, find } from "./dom.js";
-import { card, failure, failureText, partEntries, tokensOf, turnDetails, userBubble } from "./entries.js";
-import { cost, count, facts } from "./format.js";
+import { card, failure, failureText, partEntries, turnDetails, userBubble } from "./entries.js";
+import { facts } from "./format.js";
 import { announce } from "./news.js";
 import { Prose } from "./prose.js";
 import { openQuestion, QuestionCard } from "./question.js";
@@ -14,17 +14,14 @@ import { Tool } from "./tool.js";
 /** @import { Answer, Ask, Frame, Message, Result, Steered, TurnStart } from "../client.js" */
 /** @import { Draft } from "./composer.js" */
 /** @import { Sent } from "./retry.js" */
+/** @import { Sheets } from "./sheets.js" */
 
 /**
  * @typedef {object} Actions What the transcript's buttons do.
  * @property {(answer?: Answer) => void} choose
  * @property {(id: string, name: string) => void} download
- * @property {(message: Sent) => void} retry
+ * @property {(message: Sent) => void} [retry]
  */
-
-// Entries are grouped in sheets, so that the browser can skip those that are out of sight.
-const SHEET_ENTRIES = 50;
-const MAX_SHEETS = 100; // a page may stay open for weeks
 
 /** @type {Record<string, string>} */
 const STEERING = {
@@ -37,10 +34,10 @@ const STEERING = {
 export class Transcript {
   /** What the agent last said it is doing. */ activity = "";
 
-  #list = find("div", "transcript");
+  #sheets;
   #actions;
   #retries;
-  #total = { tokens: 0, usd: 0 };
+  /** @type {Map<string, HTMLElement>} Replies and messages that came out of their place, as they were still owed. */ #owed = new Map();
   /** @type {Map<string, {node: HTMLElement, draft: Draft}>} This page's own messages, until the gateway confirms them. */ #unconfirmed = new Map();
   /** @type {Map<string, HTMLElement>} Steering since the last input, which may yet turn out to be unread. */ #applied = new Map();
 
@@ -51,12 +48,11 @@ export class Transcript {
   /** @type {QuestionCard | undefined} */ #card;
   /** @type {Map<string, Tool>} Calls that are still open. */ #tools = new Map();
 
-  /** @param {Actions} actions */
-  constructor(actions) {
+  /** @param {Sheets} sheets @param {Actions} actions */
+  constructor(sheets, actions) {
+    this.#sheets = sheets;
     this.#actions = actions;
-    this.#retries = new Retries(actions.retry);
-    this.#list.replaceChildren();
-    find("p", "total").textContent = "";
+    this.#retries = actions.retry && new Retries(actions.retry);
   }
 
   /** The card whose question waits for an answer. */
@@ -70,6 +66,7 @@ export class Transcript {
    */
   show(frame, { live, running }) {
     const say = live ? announce : () => {};
+    if (frame.seq && (frame.type === "input" || (frame.at && !this.#turn))) this.#sheets.begin(frame.seq);
     switch (frame.type) {
       case "input":
         return this.#beginTurn(frame);
@@ -116,6 +113,19 @@ export class Transcript {
     }
   }
 
+  /** Empties the page, but for what was typed here and is still on its way. */
+  clear() {
+    this.#endTurn();
+    this.#sheets.clear();
+    this.#owed.clear();
+    for (const { node } of this.#unconfirmed.values()) this.#add(node);
+  }
+
+  /** @param {string[]} ids Of turns and messages that are now shown in their place. */
+  dropOwed(ids) {
+    for (const id of ids) this.#owed.get(id)?.remove();
+  }
+
   /** Whether something that was typed here has not reached the gateway yet. */
   get sending() {
     return this.#unconfirmed.size > 0;
@@ -156,27 +166,22 @@ export class Transcript {
 
   /** @template {HTMLElement} T @param {T} entry */
   #add(entry) {
-    let sheet = this.#list.lastElementChild;
-    if (!sheet || sheet.childElementCount >= SHEET_ENTRIES) {
-      if (this.#list.childElementCount >= MAX_SHEETS) this.#list.firstElementChild?.remove();
-      sheet?.classList.add("full");
-      sheet = this.#list.appendChild(el("div", "sheet"));
-    }
-    return sheet.appendChild(entry);
+    return this.#sheets.add(entry);
   }
 
   /** @param {TurnStart} input */
-  #beginTurn({ id, text, attachments, truncated, source, at }) {
+  #beginTurn({ id, text, files = [], truncated, source, at }) {
     this.#endTurn();
     this.#applied.clear();
     const own = this.#confirm(id);
     own?.node.remove();
     const scheduled = source === "schedule";
-    const message = own?.draft ?? { text, attachments: [], partial: attachments > 0 || truncated };
+    const message = own?.draft ?? { text, attachments: [], partial: files.length > 0 || truncated };
     this.#turn = { id, scheduled, message };
-    this.#retries.withdraw(message.text);
-    const caption = own ? "" : facts(scheduled && "Scheduled prompt", attachments && count(attachments, "attachment"), truncated && "shortened");
-    this.#add(userBubble({ text: message.text, attachments: message.attachments.map(preview), caption, at }));
+    this.#retries?.withdraw(message.text);
+    const caption = own ? "" : facts(scheduled && "Scheduled prompt", truncated && "shortened");
+    const attachments = own ? message.attachments.map(preview) : files.map(({ name, type }) => el("span", "file-name", name || type));
+    this.#add(userBubble({ text: message.text, attachments, caption, at }));
   }
 
   #speech() {
@@ -236,7 +241,7 @@ export class Transcript {
     const own = this.#unconfirmed.get(id);
     this.#unconfirmed.delete(id);
     if (status === "requeue") return own && this.#unconfirmed.set(turn, own); // that turn's input moves it, or its failure follows it
-    const retry = status === "applied" || status === "uncertain" ? undefined : this.#retries.offer({ text, attachments: [] });
+    const retry = status === "applied" || status === "uncertain" ? undefined : this.#retries?.offer({ text, attachments: [] });
     const bubble = userBubble({ text, caption: STEERING[status] ?? facts("Not delivered", reason), retry });
     const earlier = status === "unread" ? this.#applied.get(id || text) : own?.node;
     if (earlier) earlier.replaceWith(bubble);
@@ -244,10 +249,11 @@ export class Transcript {
     if (status === "applied") this.#applied.set(id || text, bubble);
   }
 
-  /** @param {Message} message */
+  /** @param {Message & {seq?: number}} message */
   #showMessage(message) {
     if (message.status) this.#confirm(message.id);
-    this.#add(card(message.status ? "Reply" : "Message", message, partEntries(message.parts, this.#actions.download)));
+    const node = this.#add(card(message.status ? "Reply" : "Message", message, partEntries(message.parts, this.#actions.download)));
+    if (!message.seq) this.#owed.set(message.id, node);
   }
 
   /** @param {string} command @param {Result} result */
@@ -267,15 +273,6 @@ export class Transcript {
     else this.#add(card("Reply", { text: reply }));
     if (endsTurn) this.#endTurn();
     for (const entry of partEntries(result.parts, this.#actions.download)) this.#add(entry);
-    this.#add(turnDetails(result, status !== "ok" && message ? this.#retries.offer(message) : undefined));
-    this.#addToTotal(result);
-  }
-
-  /** @param {Result} result */
-  #addToTotal(result) {
-    const [total, { read, written }] = [this.#total, tokensOf(result)];
-    total.tokens += read + written;
-    total.usd += result.usage?.costUsd ?? 0;
-    find("p", "total").textContent = facts(total.tokens && count(total.tokens, "token"), total.usd && cost(total.usd));
+    this.#add(turnDetails(result, status !== "ok" && message ? this.#retries?.offer(message) : undefined));
   }
 }
