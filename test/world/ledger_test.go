@@ -109,6 +109,12 @@ func (a *audit) arrivals(id string) (frames []frame) {
 	return frames
 }
 
+// reached reports whether a client had something by the time that the next socket had opened, as it is owed to that one.
+func (a *audit) reached(kept frame) bool {
+	next := slices.IndexFunc(a.sockets, func(c *client) bool { return c.opened.After(kept.At.Add(time.Millisecond)) })
+	return slices.ContainsFunc(a.arrivals(kept.ID), func(f frame) bool { return next < 0 || !f.got.After(a.sockets[next].opened) })
+}
+
 func withID(frames []frame, id string) (matching []frame) {
 	for _, f := range frames {
 		if f.ID == id && (f.Type == "result" || f.Type == "message") {
@@ -151,7 +157,7 @@ func (a *audit) checkTurns() {
 			return c.conversation == a.conversation && c.subject == turn.Subject && c.at.After(turn.At) && c.at.Before(result.At.Add(time.Millisecond))
 		})
 		leaves := slices.ContainsFunc(a.sockets, func(c *client) bool { return c.CancelOnClose && c.Subject == turn.Subject })
-		if len(arrivals) == 0 && !cancelled && !leaves && turn.Subject != "schedule" {
+		if !a.reached(result) && !cancelled && !leaves && turn.Subject != "schedule" {
 			a.Errorf("the result of %q is lost: %s", turn.Text, result.raw)
 		}
 		if !slices.ContainsFunc(a.receiver.events.all(), func(e event) bool {
@@ -165,7 +171,8 @@ func (a *audit) checkTurns() {
 // checkMessages: each post and schedule became one message, which reached a client or the fallback, and each outcome was true.
 func (a *audit) checkMessages() {
 	follow := func(id string) (kept []frame, bySocket, byFallback bool) {
-		return withID(a.transcript, id), len(a.arrivals(id)) > 0, slices.ContainsFunc(a.receiver.forwards.all(), func(f forward) bool { return f.ID == id })
+		kept = withID(a.transcript, id)
+		return kept, len(kept) > 0 && a.reached(kept[0]), slices.ContainsFunc(a.receiver.forwards.all(), func(f forward) bool { return f.ID == id })
 	}
 	for _, m := range a.messages.all() {
 		id := strings.Replace(m.text, "message", "id", 1)

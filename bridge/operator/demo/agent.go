@@ -1,6 +1,3 @@
-// Package demo is a scripted agent: an HTTP server that speaks the operator
-// API with a real agent's strictness and quirks, and has no model behind it.
-// It backs "ttygate demo" and stands in for the agent in tests.
 package demo
 
 import (
