@@ -67,7 +67,7 @@ func TestAnImageReachesTheModelAndComesBackAsANote(t *testing.T) {
 		mentions(t, "the prompt", next.latest(), "image_url")
 		next.say("Noise.")
 		content := s.ends("ok").Of("tool_result").Last().Content
-		if !regexp.MustCompile(`^\[image[^\]]*KiB[^\]]*\]$`).MatchString(content) {
+		if !regexp.MustCompile(`^\[image/png, \d+ KiB\](… \[truncated\])?$`).MatchString(content) {
 			t.Errorf("the tool's result has %d bytes: %.80s", len(content), content)
 		}
 	}
