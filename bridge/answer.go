@@ -103,7 +103,7 @@ func (s *Session) answerPlainLocked(input *turn) error {
 		case !attached:
 		case err != nil:
 			input.awaiting = []*Session{s}
-			input.answerLocked(tty.Ended(tty.ErrorAgent, "", "The answer may not have arrived: "+err.Error()))
+			input.endUnstoredLocked(tty.Ended(tty.ErrorAgent, "", "The answer may not have arrived: "+err.Error()))
 		default: // if a question is still open, it becomes this turn's result
 			s.awaitLocked(t)
 			t.sender, s.stepsBefore = s, stepsBefore

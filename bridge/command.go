@@ -44,20 +44,20 @@ func (s *Session) commandLocked(t *turn) {
 	s.awaitLocked(t)
 	switch info := c.hub.config.Agent.Info(); {
 	case t.command == "/help":
-		t.answerLocked(said("%s", help))
+		t.endUnstoredLocked(said("%s", help))
 	case t.command == "/status":
-		t.answerLocked(said("%s", c.statusLocked()))
+		t.endUnstoredLocked(said("%s", c.statusLocked()))
 	case c.deleted:
-		t.answerLocked(refusedDeleted)
+		t.endUnstoredLocked(refusedDeleted)
 	case t.command != "/compact":
 		s.stopAllLocked(t)
 	case info != nil && !info.Has("manualCompaction"):
-		t.answerLocked(said("This agent cannot compact on request. It does so by itself when its context is full."))
+		t.endUnstoredLocked(said("This agent cannot compact on request. It does so by itself when its context is full."))
 	case c.slot != nil:
-		t.answerLocked(busy)
+		t.endUnstoredLocked(busy)
 	default: // it calls the model, so it is admitted, stopped and timed like any turn
 		if refused := c.submitLocked(t); refused != nil {
-			t.answerLocked(refused)
+			t.endUnstoredLocked(refused)
 		}
 	}
 }
@@ -73,7 +73,7 @@ func (s *Session) stopAllLocked(t *turn) {
 		reply = said("Nothing is running.")
 	}
 	if !changed {
-		t.answerLocked(reply)
+		t.endUnstoredLocked(reply)
 		return
 	}
 	c.commands = append(c.commands, t)

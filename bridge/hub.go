@@ -23,8 +23,8 @@ import (
 	"github.com/ttygate/ttygate/metrics"
 )
 
-// TurnBytes is about the memory that a running turn needs.
-const TurnBytes = 1 << 20
+// TurnBytes is the most that a running turn holds when the agent's lines are as long as they get, with the kernel's part.
+const TurnBytes = 7 << 18
 
 // A running turn's frames are committed this often, which keeps each within a second.
 const saveEvery = 750 * time.Millisecond

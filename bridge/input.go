@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/ttygate/ttygate/bridge/limit"
-	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/bridge/transcript"
 	"github.com/ttygate/ttygate/bridge/tty"
 )
@@ -32,23 +31,7 @@ func (s *Session) Handle(message *Spooled, written uint64) Handled {
 	case f.Type == "ping":
 		s.send(tty.Pong(c.hub.config.Agent.State()))
 	default:
-		c.update(func() {
-			switch {
-			case s.evicted:
-				if t != nil {
-					t.body.Close()
-				}
-			case f.Type == "input":
-				s.reader.Proven(written)
-				err = s.inputLocked(t)
-			case f.Type == "cancel":
-				s.cancelLocked(f.ID)
-			case f.Type == "steer":
-				err = s.steerLocked(f)
-			case f.Type == "answer":
-				err = s.answerFrameLocked(f)
-			}
-		})
+		c.update(func() { err = s.actLocked(f, t, written) })
 	}
 	if err != nil {
 		s.Refuse(f.ID, err)
@@ -56,61 +39,26 @@ func (s *Session) Handle(message *Spooled, written uint64) Handled {
 	return Handled{Refusal: err}
 }
 
-// A Request is an HTTP caller's turn.
-type Request struct {
-	Caller
-	Conversation string
-	Body         *Spooled
-	IsText       bool   // the body is the input's text, not its fields
-	ID           string // for such a body
-	Stream       bool   // send the turn's frames before its result
-}
-
-// An Outcome is what has become of an HTTP caller's turn. It has no status until the turn has ended.
-type Outcome struct{ ID, Status, Cause string }
-
-// Submit runs an HTTP caller's turn, or joins the one that has its id. The session's reader ends
-// behind the result. The caller must Close the session, which cancels nothing.
-func (h *Hub) Submit(r Request, sink Sink) (*Session, error) {
-	s, err := h.Open(Attachment{Caller: r.Caller, Conversation: r.Conversation})
-	if err != nil {
-		return nil, err
-	}
-	s.kind = turnResult
-	if r.Stream {
-		s.kind = turnStream
-	}
-	_, t, err := s.read(r.Body, func(body []byte) (*tty.Frame, error) {
-		if r.IsText {
-			return tty.ParseText(body, r.ID)
+// actLocked takes ownership of t, which only an input has.
+func (s *Session) actLocked(f *tty.Frame, t *turn, written uint64) error {
+	switch {
+	case s.evicted && t != nil:
+		t.body.Close()
+	case s.evicted:
+	case f.Type == "cancel":
+		s.cancelLocked(f.ID)
+	case f.Type == "steer":
+		return s.steerLocked(f)
+	case f.Type == "answer":
+		return s.answerFrameLocked(f)
+	default:
+		// A client awaits a turn's result before it sends the next, which may cross anything else on the way.
+		if t.command == "" {
+			s.reader.ProvenThrough(s.lastResult, written)
 		}
-		return tty.ParseInput(body)
-	})
-	if err == nil {
-		s.conversation.update(func() {
-			if err = s.joinLocked(sink, transcript.Start{}, func(store.Head, uint64) []byte { return nil }); err != nil {
-				t.body.Close()
-				return
-			}
-			s.outcome.ID = t.id()
-			err = s.inputLocked(t)
-		})
+		return s.inputLocked(t)
 	}
-	if err != nil {
-		s.Close()
-		if _, refused := errors.AsType[*limit.Refusal](err); !refused {
-			err = limit.Invalid("%v", err)
-		}
-		return nil, err
-	}
-	return s, nil
-}
-
-// Outcome says what has become of the turn of Submit.
-func (s *Session) Outcome() Outcome {
-	s.conversation.mu.Lock()
-	defer s.conversation.mu.Unlock()
-	return s.outcome
+	return nil
 }
 
 // read checks a message, and makes a turn of it if it is an input. The frame is never nil.

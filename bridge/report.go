@@ -50,7 +50,7 @@ func (h *Hub) audit(conversation string, t *turn) {
 
 // rejectLocked answers a turn that was not taken. A client can cause that at will, so it is not stored, and its audit lines are summed.
 func (c *conversation) rejectLocked(t *turn, why *tty.Ending) {
-	t.answerLocked(why)
+	t.endUnstoredLocked(why)
 	c.hub.count(t)
 	c.hub.config.Access.Print(limit.Line{Message: "turn ended", Subject: t.Subject, Holder: t.Holder, Reason: why.Cause}, func(e *zerolog.Event) {
 		t.describeEnd(e.Str("turn", t.id()).Str("conversation", c.id))

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"cmp"
 	"net/http"
 	"slices"
 	"time"
@@ -70,6 +69,7 @@ type Session struct {
 	turn        *turn  // the one whose result it awaits
 	stepsBefore int    // that the run had taken when a plain socket's turn began as an answer
 	shown       string // the last question that a plain socket was shown
+	lastResult  uint64 // the seq of the last one that it awaited and was owed
 	evicted     bool   // it is being sent away, and what it has sent meanwhile must not act
 	outcome     Outcome
 }
@@ -150,42 +150,6 @@ func (s *Session) Busy() bool {
 
 // Reader is what the client has yet to be sent.
 func (s *Session) Reader() *transcript.Reader { return s.reader }
-
-// The features that hello names, each with the agent's capability behind it.
-var features = []struct{ name, capability string }{
-	{"images", "attachments"}, {"files", "attachments"}, {"steer", "liveInput"}, {"ask", "askUser"}, {"reply_files", "replyAttachments"},
-}
-
-func (s *Session) helloLocked(a Attachment, head store.Head, first uint64) []byte {
-	config := &s.conversation.hub.config
-	hello := tty.Hello{
-		Handle: config.Handle, Name: cmp.Or(config.Name, config.Agent.Label(), config.Handle),
-		Description: config.Description, Conversation: a.Conversation, ExpiresAt: a.Expires,
-	}
-	if s.isPlain() {
-		return hello.Line()
-	}
-	hello.FullHello = &tty.FullHello{
-		Epoch: head.Epoch, Seq: head.Seq, From: first, Running: s.conversation.running != nil, Agent: config.Agent.State(), Scope: "chat",
-		Limits: tty.Limits{
-			MessageBytes: a.MaxMessage, Images: tty.MaxImages, ImageBytes: tty.MaxImageBytes,
-			Files: tty.MaxFiles, FileBytes: tty.MaxFileBytes, SteerChars: tty.MaxSteerChars, WaitingTurns: maxWaiting,
-		},
-	}
-	if a.Watch {
-		hello.Scope = "watch"
-	}
-	info := config.Agent.Info()
-	for _, feature := range features {
-		if info.Has(feature.capability) {
-			hello.Features = append(hello.Features, feature.name)
-		}
-	}
-	if info != nil && len(info.Models) > 0 {
-		hello.Models, hello.Efforts, hello.Features = info.Models, info.Efforts, append(hello.Features, "models")
-	}
-	return hello.Line()
-}
 
 // Detach leaves the conversation. The client's turn goes on, unless it asked otherwise, and what is unsent can still be taken.
 func (s *Session) Detach() {
@@ -280,6 +244,9 @@ func numberedInTurn(frame []byte, seq uint64, scratch []byte) (head, body, tail 
 }
 
 func (s *Session) showResultLocked(t *turn, seq uint64) {
+	if t.owed {
+		s.lastResult = seq
+	}
 	switch s.kind {
 	case fullSocket:
 	case plainSocket:

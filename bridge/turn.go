@@ -114,8 +114,8 @@ func (t *turn) change(status string) *store.Change {
 	return change
 }
 
-// answerLocked gives a result that is not kept, as nothing came of the input, to those who await it.
-func (t *turn) answerLocked(ending *tty.Ending) {
+// endUnstoredLocked gives a result only to those who await it, as nothing came of the input.
+func (t *turn) endUnstoredLocked(ending *tty.Ending) {
 	defer close(t.done)
 	t.ending = ending
 	t.body.Close()

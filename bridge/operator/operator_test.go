@@ -138,7 +138,7 @@ func TestConnectionsAreReusedOnlyWhileTheyAreSafe(t *testing.T) {
 		{func() {}, 1},
 		{func() { c.idle.links[0].idleSince = time.Now() }, 1},
 		{agent.CloseClientConnections, 2},
-		{func() { c.idle.links[0].idleSince = time.Now().Add(-maxIdle) }, 3},
+		{func() { c.idle.links[0].idleSince = time.Now().Add(-4 * time.Second) }, 3}, // the agent is about to close it
 	} {
 		step.before()
 		got, err := readTurn(t, c)
