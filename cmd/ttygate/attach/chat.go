@@ -26,6 +26,7 @@ type chat struct {
 	steers   map[string]string // unsettled ones: the text, by id
 	requeued map[string]string // our steering that is to be a turn: the text, by that turn's id
 	question string            // the open question as shown, so that it is shown once
+	earlier  bool              // the line was begun before the question came, so it is no answer
 	since    time.Time         // when the running turn began, as far as we saw
 	outage   error             // the latest
 	hint     string            // for the status row, until the next key
@@ -70,11 +71,15 @@ func (c *chat) press(key string) {
 	default:
 		c.editor.press(key)
 	}
+	c.earlier = c.earlier && c.editor.text() != ""
 }
 
 // enter sends the line as a command, an answer, steering or a turn. A line that cannot go yet stays.
 func (c *chat) enter() {
 	text, question := c.editor.text(), c.ask.Active()
+	if c.earlier {
+		question = nil
+	}
 	switch {
 	case strings.TrimSpace(text) == "" && (c.draft.attached() == 0 || question != nil):
 	case isCommand(text) && !c.ready:
@@ -227,7 +232,7 @@ func (c *chat) showQuestion(f *frame) {
 		}
 		c.question = ""
 	} else if question := tty.QuestionText(f.Ask); question != c.question {
-		c.question = question
+		c.earlier, c.question = c.earlier || c.question == "" && c.editor.text() != "", question
 		c.screen.line(cyan, question)
 	}
 }
@@ -281,6 +286,8 @@ func (c *chat) status() string {
 		return "⋯ " + c.transcript.status()
 	case c.own != nil && c.own.cancelled:
 		return "cancelling"
+	case c.ask.Active() != nil && c.earlier:
+		return "send or clear this line, then answer"
 	case c.ask.Active() != nil && c.reply == nil:
 		return "waiting for your answer"
 	case c.running:

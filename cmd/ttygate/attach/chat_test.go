@@ -207,6 +207,17 @@ func TestCommandsGoAtOnceAndLeaveTheTurnRunning(t *testing.T) {
 	s.expectSent()
 }
 
+func TestLineBegunBeforeAQuestionDoesNotAnswerIt(t *testing.T) {
+	s := sending(t)
+	s.play(begins)
+	s.press("be ")
+	s.play(asks)
+	s.say("brief")
+	s.expectSent("steer be brief")
+	s.say("1")
+	s.expectSent("answer")
+}
+
 func TestOwedRepliesShowOnce(t *testing.T) {
 	s := sending(t)
 	const owed = `{"type":"message","id":"$ID","status":"ok","text":"done","parts":[{"type":"attachment","name":"a.txt"}]}`
