@@ -90,6 +90,29 @@ services:
     volumes:
       - notify-token:/run/notify-token:ro
 
+  # Replaces the store with a backup from standard input, while the gateway is stopped. Its own image has no shell.
+  restore:
+    <<: *confined
+    profiles: [restore]
+    image: busybox:1.37
+    network_mode: none
+    cap_add: [CHOWN, DAC_OVERRIDE]
+    volumes:
+      - data:/data
+    command:
+      - sh
+      - -ec
+      - |
+        umask 077; mkdir -p /data/ttygate; cd /data/ttygate
+        trap 'rm -f incoming' EXIT
+        cat > incoming
+        header() { echo 0x0$$(xxd -p -s $$1 -l $$2 incoming); } # SQLite's has the page size at 16, and their number at 28
+        if [ "$$(head -c 15 incoming)" != "SQLite format 3" ] || [ $$(wc -c < incoming) -lt $$(($$(header 16 2) * $$(header 28 4))) ]; then
+          echo "standard input is not a whole backup, so nothing was changed" >&2; exit 1
+        fi
+        chown 65532:65532 .. . incoming
+        sync incoming; mv incoming ttygate.db; rm -f ttygate.db-*
+
 volumes:
   data:
   token:

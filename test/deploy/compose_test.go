@@ -102,12 +102,25 @@ func testCompose(t *testing.T, podman tool) {
 	s.midTurn(socket, "restart", "agent")
 	harness.Eventually(t, "a turn on the same socket", func() bool { return socket.Turn("echo again").Last().Reply == "again" })
 
+	backup, err := s.compose.with("exec", "-T", "gateway", "ttygate", "backup").command().Output()
+	check(t, err)
 	s.midTurn(socket, "down")
 	if code := socket.CloseCode(); code != 1001 {
 		t.Errorf("close code = %d, want 1001", code)
 	}
+	restore := s.compose.with("run", "--rm", "-T", "restore")
+	restore.reading(string(backup)).run(t)
+	// Podman 4 loses the exit status of a container that it removes.
+	if output, _ := restore.reading(string(backup[:len(backup)/2])).command().CombinedOutput(); !strings.Contains(string(output), "not a whole backup") {
+		t.Errorf("restoring a backup that was cut short: %s", output)
+	}
 	s.up()
-	wantEcho(t, harness.Open(t, target), "the same token and CA")
+	target.Query += "&stream=full&last=1"
+	socket = harness.Open(t, target)
+	if text := socket.Until("result").Of("input").Text(); text != "echo again" {
+		t.Errorf("after the restore, the last turn is %q, not the backup's", text)
+	}
+	wantEcho(t, socket, "the same token and CA")
 }
 
 func testAgentOverlay(t *testing.T, podman tool) {

@@ -98,6 +98,9 @@ func testPod(t *testing.T, podman tool, manifests string) {
 	}
 	socket := harness.Open(t, frontDoor("8090", ca, strings.TrimSpace(secret["token"])))
 	wantReminder(t, socket)
+	if backup := podman.run(t, "exec", gateway.Name, "ttygate", "backup"); !strings.HasPrefix(backup, "SQLite format 3") {
+		t.Errorf("a backup begins with %.20q", backup)
+	}
 
 	socket.Send(harness.Input("slow 2s"))
 	socket.Expect("step")
