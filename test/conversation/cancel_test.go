@@ -234,11 +234,14 @@ func TestReplyThatCrossesSuchACloseIsNotOwed(t *testing.T) {
 
 func TestTurnTimeout(t *testing.T) {
 	t.Parallel()
-	_, c := start(t, demo.Options{}, settings{"TTY_TURN_TIMEOUT": "1s"})
-	s := c.plain()
+	g, c := start(t, demo.Options{}, settings{"TTY_TURN_TIMEOUT": "500ms", "TTY_OPERATOR_TOKEN": operatorToken})
+	s, proxied := c.plain(), c.chat(t)
 	s.say("hold")
+	defer background(func() {
+		_, _ = harness.Do(t.Context(), g.Client, http.MethodPost, g.URL("/gui/v1/turns"), operatorToken, object{"conversationId": proxied.id, "text": "hold"})
+	})()
 	want(t, "an HTTP turn's status", c.chat(t).post("hold").Status, http.StatusConflict)
 	s.ends("aborted", "TTY_TURN_TIMEOUT")
 	want(t, "cause", c.audit()["cause"], "timeout")
-	c.awaitAbort()
+	want(t, "a proxied turn's cause", proxied.audit()["cause"], "timeout")
 }

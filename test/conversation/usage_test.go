@@ -9,11 +9,12 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
+const operatorToken = "operator-token-0123456789"
+
 func event(fields string) string { return `{"kind":"event","event":{` + fields + "}}\n" }
 
 func TestUsageIsRightEverywhereForEveryKindOfTurn(t *testing.T) {
 	t.Parallel()
-	const operatorToken = "operator-token-0123456789"
 	var (
 		attempt = event(`"type":"provider_status","kind":"request_started"`)
 		round   = event(`"type":"runtime_telemetry","kind":"context_usage","data":{"costUsd":0.25,"tokens":{"input":100,"output":10}}`)
