@@ -37,7 +37,7 @@ func explain(err error) error {
 	case hasPath:
 		return failed.Err
 	case isDamage(err):
-		return fmt.Errorf("%s is damaged (%w): restore it from a backup, salvage it with sqlite3's .recover, or move it away to start empty", File, err)
+		return fmt.Errorf("%s is damaged (%w): restore it from a backup, or move it away to start empty", File, err)
 	case hasCode(err, codes.SQLITE_IOERR): // SQLite does not pass the system's error on
 		return fmt.Errorf("%w: the volume is failing, read-only or over a quota", err)
 	case hasCode(err, codes.SQLITE_BUSY):

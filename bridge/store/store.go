@@ -50,6 +50,7 @@ type Config struct {
 	Dir        string
 	Keep       time.Duration // 0 is for ever
 	MaxHistory int64
+	MaxHeld    int64 // bounds the texts of schedules and owed messages; 0 is MaxHeldBytes
 	// Frame encodes a message that is imported from format 1.
 	Frame   func(*Entry) []byte
 	Log     zerolog.Logger

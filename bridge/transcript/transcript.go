@@ -196,10 +196,11 @@ func (t *Transcript) Reset() bool {
 	if t.head.Reset {
 		return false
 	}
-	t.head.Reset = true
-	t.writeLocked(&store.Change{})
 	head := t.head
 	t.set.Store.Later(func(tx *store.Tx) { tx.Written(head.Conversation, head.Seq) })
+	_ = t.set.Store.Update(func(*store.Tx) error { return nil }) // now, or a crash would take those messages into the fresh conversation; logged
+	t.head.Reset = true
+	t.writeLocked(&store.Change{})
 	return true
 }
 
