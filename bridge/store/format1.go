@@ -153,7 +153,9 @@ func (s *Store) copyFormat1(from *bolt.Tx) (err error) {
 		}
 	}
 	for name, copyRow := range map[string]func(tx *Tx, key, value []byte) bool{
-		"envelopes": func(tx *Tx, key, envelope []byte) bool { return s.copyMessage(tx, key, envelope, unmapped(texts.Get(key))) },
+		"envelopes": func(tx *Tx, key, envelope []byte) bool {
+			return s.copyMessage(tx, key, envelope, unmapped(texts.Get(key)))
+		},
 		"schedules": copySchedule,
 		"cron": func(tx *Tx, job, bookmark []byte) bool {
 			tx.SetBookmark(string(job), string(bookmark))

@@ -189,3 +189,13 @@ func TestImportNeverReplacesAStore(t *testing.T) {
 	r.put(format1File, withFormat1(t).bytesOf(format1File))
 	r.mentions(r.open(), "has both", File, format1File)
 }
+
+// The release wrote this file, and was then killed.
+func TestStoreOfTheReleaseIsImported(t *testing.T) {
+	r := newRig(t)
+	r.unpack("format1", format1File)
+	r.must(r.open())
+	r.equal("messages", r.query("SELECT concat_ws(':', conversation, id, text, owed) FROM entries"), "room:m1:held:1")
+	r.equal("schedules", r.query("SELECT concat_ws(':', conversation, cron, timezone, prompt) FROM schedules"), "room:@yearly:Asia/Tokyo:check")
+	r.equal("posts", r.query("SELECT hex(key) FROM posts"), fmt.Sprintf("%X", digest("room\x00m1")))
+}

@@ -272,7 +272,9 @@ func (t *Transcript) writeLocked(change *store.Change) {
 // keepLocked keeps what memory allows of a change that the disk has not taken. The middles of turns may fill half of it,
 // and their inputs and results three quarters. The rest is for their seq and usage alone.
 func (t *Transcript) keepLocked(change *store.Change) {
-	fits := func(quarters int64) bool { return t.set.failed.Load()+int64(change.Size()) <= t.set.MaxMemory/4*quarters }
+	fits := func(quarters int64) bool {
+		return t.set.failed.Load()+int64(change.Size()) <= t.set.MaxMemory/4*quarters
+	}
 	e := &change.Entry
 	middle := len(change.Chunk.Lines) > 0 && e.Cause == "" && change.Title == nil
 	if middle && !fits(2) || !fits(3) {

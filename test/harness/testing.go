@@ -30,12 +30,19 @@ func Main(m *testing.M, options ...goleak.Option) {
 func Need(t testing.TB, program string) string {
 	t.Helper()
 	path, err := exec.LookPath(program)
-	if err != nil && os.Getenv("CI") == "true" {
-		t.Fatalf("CI must have %s: %v", program, err)
-	} else if err != nil {
-		t.Skipf("this test needs %s, which is not installed", program)
+	if err != nil {
+		Lacks(t, program)
 	}
 	return path
+}
+
+// Lacks skips a test for want of something, or fails it under CI=true.
+func Lacks(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("CI must have %s", what)
+	}
+	t.Skipf("this test needs %s", what)
 }
 
 // Eventually repeats a check until it holds, and fails the test if it never does.
