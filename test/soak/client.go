@@ -21,6 +21,7 @@ import (
 type action struct {
 	then  string
 	delay time.Duration   // before that, reading nothing
+	deaf  time.Duration   // before the input, as when only its way back has failed
 	image bool            // one large enough to be spooled
 	flood <-chan struct{} // if set, it asks for a flood, and reads nothing until this closes
 }
@@ -43,6 +44,8 @@ func randomAction(random *rand.Rand, longestStall time.Duration) action {
 	switch n := random.IntN(100); {
 	case n < 10:
 		return action{then: cancel, delay: soon}
+	case n < 12:
+		return action{then: vanish, delay: soon, deaf: 10 * soon}
 	case n < 15:
 		return action{then: vanish, delay: soon}
 	case n < 20:
@@ -201,6 +204,7 @@ func (c *client) take(ctx context.Context, conn *connection, data []byte) error 
 
 func (c *client) do(ctx context.Context, conn *connection, a action) (gone bool) {
 	c.ledger.count("inputs, then " + a.then)
+	c.pause(ctx, a.deaf)
 	c.sent++
 	text, extra := fmt.Sprintf("input %d of client %d", c.sent, c.index), ""
 	if a.flood != nil {
