@@ -206,11 +206,12 @@ func (p *pipe) show(f *frame, own bool) {
 	case "ask":
 		p.showQuestion(f)
 	case "result", unbegun:
-		if own || p.watching && f.Type == "result" {
+		switch {
+		case own || p.watching && f.Type == "result":
 			p.showResult(f)
-		} else if f.Command != "" {
+		case f.Command != "":
 			p.note(f.Command + ": " + f.Reply)
-		} else if f.Type == "result" && p.mayBeOwed { // its sender may have gone, and the gateway counts it as delivered here
+		case f.Type == "result" && p.mayBeOwed: // its sender may have gone, and the gateway counts it as delivered here
 			p.note(fmt.Sprintf("another client's turn: %s: %s", f.Status, f.Reply))
 			p.noteParts(f)
 		}
