@@ -36,14 +36,14 @@ const (
 // A client is a session with the part of a socket that matters to it: it takes frames, and answers the ping behind them.
 type client struct {
 	bridge.Attachment
-	world   *world
-	session *bridge.Session
-	opened  time.Time
-	frames  list[frame]
+	world    *world
+	session  *bridge.Session
+	opened   time.Time
+	frames   list[frame]
+	cutAfter int // its path goes dark behind so many frames, unless that is 0
 
 	path    atomic.Int32
 	written atomic.Uint64
-	evicted atomic.Bool
 	wake    chan struct{}
 	leave   chan struct{}
 	left    chan struct{}
@@ -53,7 +53,9 @@ type client struct {
 func (w *world) attach() *client { return w.attachAs(bridge.Attachment{}) }
 
 // attachAs has the same defaults.
-func (w *world) attachAs(a bridge.Attachment) *client {
+func (w *world) attachAs(a bridge.Attachment) *client { return w.attachUntil(a, 0) }
+
+func (w *world) attachUntil(a bridge.Attachment, cutAfter int) *client {
 	w.Helper()
 	if a.Conversation == "" {
 		a.Conversation = room
@@ -64,7 +66,7 @@ func (w *world) attachAs(a bridge.Attachment) *client {
 	session, err := w.Hub.Open(a)
 	w.must(err)
 	c := &client{
-		Attachment: a, world: w, session: session, opened: time.Now(),
+		Attachment: a, world: w, session: session, opened: time.Now(), cutAfter: cutAfter,
 		wake: make(chan struct{}, 1), leave: make(chan struct{}), left: make(chan struct{}),
 	}
 	w.clients = append(w.clients, c)
@@ -84,9 +86,9 @@ func (c *client) FlushLater() {
 	}
 }
 
-func (c *client) Evict(bridge.Eviction) { c.evicted.Store(true) }
+func (c *client) Evict(bridge.Eviction) {}
 
-var lines = &transcript.Framing{Header: func(dst []byte, _ int) []byte { return dst }, Trailer: []byte("\n")}
+var asLines = &transcript.Framing{Header: func(dst []byte, _ int) []byte { return dst }, Trailer: []byte("\n")}
 
 func (c *client) readLoop() {
 	defer close(c.left)
@@ -99,28 +101,40 @@ func (c *client) readLoop() {
 		case <-c.wake:
 		}
 		for more := true; more && c.path.Load() != stalled; {
-			batch, path := c.session.Reader().Take(buffer, lines), c.path.Load()
+			batch, path := c.session.Reader().Take(buffer, asLines), c.path.Load()
 			c.written.Store(batch.Mark)
-			if more = batch.More; batch.Err != nil {
-				c.evicted.Store(true)
-			}
-			if path == dark {
+			if more = batch.More; path == dark {
 				continue
 			}
 			if partial = append(partial, batch.Bytes...); batch.MidFrame {
 				continue
 			}
-			for line := range bytes.Lines(partial) {
-				f := frame{raw: string(line), got: time.Now(), proven: path != mute}
-				if err := json.Unmarshal(line, &f); err != nil {
-					c.world.Errorf("the frame %.300q: %v", line, err)
-				}
-				c.frames.add(f)
-			}
-			if partial = partial[:0]; path != mute {
-				c.session.Reader().Proven(batch.Mark)
-			}
+			c.receive(partial, batch.Mark)
+			partial = partial[:0]
 		}
+	}
+}
+
+// receive takes whole frames, and answers the ping behind them if it can.
+func (c *client) receive(lines []byte, mark uint64) {
+	var frames []frame
+	for line := range bytes.Lines(lines) {
+		f := frame{raw: string(line), got: time.Now()}
+		if err := json.Unmarshal(line, &f); err != nil {
+			c.world.Errorf("the frame %.300q: %v", line, err)
+		}
+		if frames = append(frames, f); c.cutAfter > 0 && len(c.frames.all())+len(frames) == c.cutAfter {
+			c.path.Store(dark)
+			break
+		}
+	}
+	answers := c.path.Load() <= stalled
+	for _, f := range frames {
+		f.proven = answers
+		c.frames.add(f)
+	}
+	if answers {
+		c.session.Reader().Proven(mark)
 	}
 }
 

@@ -109,9 +109,9 @@ func (a *audit) arrivals(id string) (frames []frame) {
 	return frames
 }
 
-// reached reports whether a client had something by the time that the next socket had opened, as it is owed to that one.
+// reached reports whether a client had something by the time that the next sound socket had opened, as it is owed to that one.
 func (a *audit) reached(kept frame) bool {
-	next := slices.IndexFunc(a.sockets, func(c *client) bool { return c.opened.After(kept.At.Add(time.Millisecond)) })
+	next := slices.IndexFunc(a.sockets, func(c *client) bool { return c.cutAfter == 0 && c.opened.After(kept.At.Add(time.Millisecond)) })
 	return slices.ContainsFunc(a.arrivals(kept.ID), func(f frame) bool { return next < 0 || !f.got.After(a.sockets[next].opened) })
 }
 

@@ -62,7 +62,7 @@ var actions = []struct {
 }{
 	{14, (*life).connect}, {24, (*life).input}, {4, (*life).resend}, {4, (*life).cancel}, {1, (*life).cancelOverHTTP},
 	{4, (*life).steer}, {3, (*life).answer}, {3, (*life).command}, {14, (*life).message}, {4, (*life).schedule},
-	{9, (*life).disconnect}, {9, (*life).harmPath}, {3, (*life).harmServers}, {2, (*life).restart}, {4, (*life).crashNow},
+	{9, (*life).disconnect}, {6, (*life).harmPath}, {4, (*life).blackOut}, {3, (*life).harmServers}, {2, (*life).restart}, {4, (*life).crashNow},
 }
 
 func live(w *world, seed uint64) {
@@ -92,7 +92,7 @@ func live(w *world, seed uint64) {
 			choices = append(choices, action.do)
 		}
 	}
-	for l.step = range stepsInALife {
+	for ; l.step < stepsInALife; l.step++ {
 		l.random = rand.New(rand.NewPCG(seed, uint64(l.step)))
 		pick(l, choices...)(l, pick(l, l.users...))
 		// No two steps' timers fall on the same instant, where their order would be chance.
@@ -142,15 +142,19 @@ func (l *life) connect(u *user) {
 			}
 		}
 	}
-	switch how := l.random.IntN(8); {
+	switch how := l.random.IntN(5); {
 	case !u.full || how == 0:
 	case how == 1:
 		a.Start.Turns = new(l.random.IntN(3))
 	default:
 		a.Start = transcript.Start{Resume: true, Epoch: u.epoch, After: u.after}
 	}
-	l.tell("%s connects, resuming: %v after %d", u.name, a.Start.Resume, a.Start.After)
-	u.socket = l.attachAs(a)
+	cutAfter := pick(l, 0, 0, 0, 1, 1+l.random.IntN(8))
+	if l.step == stepsInALife {
+		cutAfter = 0
+	}
+	l.tell("%s connects, resuming: %v after %d, cut after %d frames", u.name, a.Start.Resume, a.Start.After, cutAfter)
+	u.socket = l.attachUntil(a, cutAfter)
 	l.sockets = append(l.sockets, u.socket)
 }
 
@@ -165,6 +169,15 @@ func (l *life) harmPath(u *user) {
 	if path := pick[int32](l, healthy, stalled, mute, dark, dark); u.socket != nil && !u.socket.gone() {
 		l.tell("%s has the path %s", u.name, []string{"healthy", "stalled", "mute", "dark"}[path])
 		u.socket.set(path)
+	}
+}
+
+func (l *life) blackOut(u *user) {
+	l.tell("the proxy of %s goes dark", u.conversation)
+	for _, c := range l.clients {
+		if c.Conversation == u.conversation && !c.gone() {
+			c.set(dark)
+		}
 	}
 }
 
@@ -190,9 +203,9 @@ func (l *life) crashNow(*user) {
 	l.crash()
 }
 
-// send connects first if need be.
+// send connects first if the socket has gone, and mostly if it is dead.
 func (l *life) send(u *user, f object) bool {
-	if u.socket == nil || u.socket.gone() {
+	if u.socket == nil || u.socket.gone() || l.random.IntN(4) > 0 {
 		l.connect(u)
 	}
 	taken := u.socket.send(f)
