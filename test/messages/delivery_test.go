@@ -106,11 +106,12 @@ func TestFallbackTakesWhatNoSocketDoes(t *testing.T) {
 	taken := make(chan map[string]string, 1)
 	fallback := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		var body map[string]string
-		if calls.Add(1) == 1 || json.NewDecoder(request.Body).Decode(&body) != nil {
+		switch err := json.NewDecoder(request.Body).Decode(&body); {
+		case calls.Add(1) == 1 || err != nil:
 			w.WriteHeader(http.StatusBadGateway)
-		} else if body["text"] == "two" {
+		case body["text"] == "two":
 			w.WriteHeader(http.StatusBadRequest)
-		} else {
+		default:
 			taken <- body
 		}
 	}))

@@ -21,7 +21,9 @@ var seeds = flag.Uint64("seeds", 6, "how many random lives to run")
 const stepsInALife = 200
 
 // Users, senders, networks and the gateway's own process do random things, and the ledger checks what came of them.
-// To see one life again: go test ./test/world -run 'TestRandomLives/^17$' -seeds 18 -v
+// A seed repeats its life, but for the order of goroutines that wake at one instant. To see one again:
+//
+//	go test ./test/world -run 'TestRandomLives/^17$' -seeds 18 -v
 func TestRandomLives(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds {
