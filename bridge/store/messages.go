@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
@@ -15,8 +16,8 @@ const (
 
 // Reserve refuses a text that the store has no room to hold.
 func (tx *Tx) Reserve(bytes int) error {
-	if tx.number("SELECT held_bytes FROM totals")+int64(bytes) > MaxHeldBytes {
-		return limit.Refuse(http.StatusInsufficientStorage, "the store is full: held messages and schedules may take %d MiB in all", MaxHeldBytes>>20)
+	if most := cmp.Or(tx.store.config.MaxHeld, MaxHeldBytes); tx.number("SELECT held_bytes FROM totals")+int64(bytes) > most {
+		return limit.Refuse(http.StatusInsufficientStorage, "the store is full: held messages and schedules may take %d MiB in all", most>>20)
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ func TestFailingDiskRefusesAndLosesNothing(t *testing.T) {
 		if response.Status != http.StatusInsufficientStorage {
 			t.Errorf("%s = %s", route, response)
 		}
-		mentions(t, response.Text("error"), "cannot write", "TTY_DATA_DIR")
+		mentions(t, response.Text("error"), "cannot write", "TTY_DATA_DIR", "the volume is failing")
 	}
 	socket := r.Open(inRoom)
 	r.expect(socket, "accepted")

@@ -203,7 +203,8 @@ func TestFullMailboxHoldsBackEverySourceAndExpires(t *testing.T) {
 
 func TestFullStoreRefusesUntilItEmpties(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.editStore("UPDATE totals SET held_bytes = (255 << 20)")
+		w.maxHeldBytes = 1 << 20
+		w.restartAfter(0)
 		w.add(request{Text: "reminder", In: "1m"})
 		large := post{Text: strings.Repeat("x", 100_000)}
 		for range 10 {
@@ -214,9 +215,11 @@ func TestFullStoreRefusesUntilItEmpties(t *testing.T) {
 		_, err = w.Messages.Add(room, request{Text: large.Text, In: "1m"}, false)
 		w.refused(err, http.StatusInsufficientStorage, "store is full")
 
-		w.editStore("UPDATE totals SET held_bytes = held_bytes + (1 << 20)") // as the replies of prompts may
+		w.maxHeldBytes /= 2 // the replies of prompts can take it past its limit
+		w.restartAfter(0)
 		w.pass(time.Minute)
 		w.equal("the last message", w.attach().messages()[10:], []string{"reminder"}) // it was accepted, and takes no more room
+		w.post(large, "delivered")
 	})
 }
 

@@ -48,12 +48,13 @@ type world struct {
 	*testing.T
 	*api.API // the gateway that is running
 
-	config   api.Config // the settings of the next start
-	dir      string
-	agent    *agent
-	receiver *receiver
-	log      list[string]
-	clients  []*client
+	config       api.Config // the settings of the next start
+	maxHeldBytes int64      // another of them
+	dir          string
+	agent        *agent
+	receiver     *receiver
+	log          list[string]
+	clients      []*client
 
 	stopParts func() // the hub and the message service
 	halt      func() // those and all the rest
@@ -96,7 +97,7 @@ func (w *world) start() {
 	config, log, m := w.config, zerolog.New(w).With().Timestamp().Logger(), metrics.New("")
 	base, err := url.Parse(w.agent.URL())
 	w.must(err)
-	config.Store, err = store.Open(store.Config{Dir: w.dir, MaxHistory: 1 << 30, Log: log, Metrics: m})
+	config.Store, err = store.Open(store.Config{Dir: w.dir, MaxHistory: 1 << 30, MaxHeld: w.maxHeldBytes, Log: log, Metrics: m})
 	w.must(err)
 	config.Agent = operator.New(operator.Config{URL: base, Dial: w.agent.dial, Log: log, Metrics: m})
 	config.SpoolDir, config.Log, config.Metrics = w.dir, log, m
