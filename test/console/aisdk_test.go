@@ -129,20 +129,25 @@ func TestUseChatStopsAndResumes(t *testing.T) {
 	p.says("pause").lastMessage("before", "streaming").do(chromedp.Reload()).lastMessage("before", "streaming").eval("chat.stop()")
 	aborted(2)
 
+	p.says("pause").lastMessage("before", "streaming")
+	s.Restart()
+	p.lastMessage("before", "Interrupted")
+
 	p.says("pause").lastMessage("before", "streaming").do(chromedp.Reload()).lastMessage("before", "streaming")
 	p.eval("chat.setMessages(chat.messages.slice(0, -1))")
 	p.lastMessage("pause", "streaming").eval("void chat.resumeStream()") // which aborts the first resume
 	p.lastMessage("before", "streaming")
 	s.network.cut()
 	resume()
-	p.shows("p", "ready").shows("pre", "pause\nbefore\npause\nbefore\npause\nbefore after")
+	p.lastMessage("before after", "ready")
+	equal(t, "messages", p.eval("chat.messages.length"), "8")
 
 	s.network.down()
 	p.says("echo hi").sees("p", "Cannot reach the gateway")
 	s.network.up()
 	p.eval("chat.regenerate()")
 	p.lastMessage("hi", "ready")
-	equal(t, "turns", len(s.requests()), 4)
+	equal(t, "turns", len(s.requests()), 5)
 }
 
 func TestUseChatResumesATurnThatEndedAfterItsHistoryWasRead(t *testing.T) {

@@ -151,6 +151,14 @@ func TestCommandsGoAheadDuringATurn(t *testing.T) {
 	s.begin(p, "/status of the disk")
 }
 
+func TestPageOpenedDuringACompactionIsIdleAfterIt(t *testing.T) {
+	t.Parallel()
+	s, p := staged(t, object{"running": true})
+	p.sees("#stop", "Stop")
+	s.send(with(ended("c", "ok", "Compacted."), object{"command": "/compact"}))
+	p.idle()
+}
+
 func TestLeavingOffersOnlyWhatWasNotSent(t *testing.T) {
 	t.Parallel()
 	s, resume := settling(t, "requeue")

@@ -151,6 +151,11 @@ func TestEverythingWorksUnderAPrefixBehindBasicAuth(t *testing.T) {
 	equal(t, "the other agent's draft", p.draft(), "")
 	p.visit(origin+"/agents/a/?conversation=c").sees(".file", "usage.csv").click("#new").sees("#welcome", "").connected()
 	equal(t, "address", p.click("#sign-out").sees("dialog", "Sign in").eval("location.href"), origin+"/agents/a/")
+
+	command := nodeCommand(t, a, "--input-type=module", "--eval", `import { Api } from "../../gateway/console/web/client.js";
+		const api = new Api("`+withPassword+`/agents/a/own/tty", () => process.env.TTY_TOKEN);
+		console.log((await api.conversation("c")).title);`)
+	equal(t, "the title in Node", string(must(command.Output())), "Behind nginx\n")
 	equal(t, "requests outside the prefix", string(must(os.ReadFile(strays))), "")
 }
 

@@ -211,8 +211,15 @@ func TestDemoLink(t *testing.T) {
 	s := new(site).launch(t, harness.Config{Args: []string{"demo"}})
 	link := regexp.MustCompile(`https://\S+#token=\S+`)
 	harness.Eventually(t, "the demo's link", func() bool { return link.MatchString(s.Stdout()) })
-	p := newTab(t).look(1000, 1010, "light").visit(link.FindString(s.Stdout())).connected()
+	p := newTab(t).look(1200, 1010, "light").visit(link.FindString(s.Stdout())).connected()
+	if *screenshots == "" {
+		p.enter("echo hi").sees(".reply", "hi")
+		return
+	}
+	for _, text := range []string{"Make a file of this month's usage", "Take a survey about the release", "Rebuild the index, slow and steady"} {
+		p.enter(text).sees(".reply, .question", "").click("#new").connected()
+	}
 	p.enter("Use your tools to find out why the disk is full").sees(".usage", "3 steps").idle()
-	p.click(".tool ~ .tool summary").click("#text").enter("Deploy the fix, but ask me where").sees(".option", "Staging")
+	p.click(".tool ~ .tool summary").click("#text").enter("Deploy the fix, but ask me where").sees(".option", "Staging").sees("#rows .asking [aria-current]", "")
 	p.screenshot("console")
 }

@@ -122,6 +122,8 @@ export class GatewayTransport {
       last,
       onFrame(frame) {
         if (!turn.id) find(frame);
+        // Only a turn's sender is sure to be told how it ended.
+        else if (frame.type === "gap" && last > 0) turn.fail(new Error("Part of this turn is lost. Read the history again."));
         turn.show(frame);
       },
       // Once connected, client.js outlasts an outage. Before that, the app should hear of it.
@@ -144,6 +146,7 @@ class Turn {
   #began = /** @type {PromiseWithResolvers<boolean>} */ (Promise.withResolvers());
   /** @type {ReadableStreamDefaultController<UIMessageChunk> | undefined} Until the stream ends. */ #out;
   #reply = new Reply((chunk) => this.#out?.enqueue(chunk));
+  #current = false; // the frames that come are this turn's
   #closed;
 
   /** @param {string} chatId @param {(ended: boolean) => void} closed */
@@ -168,10 +171,11 @@ class Turn {
 
   /** @param {Frame} frame */
   show(frame) {
-    if (frame.type === "message") this.#out?.enqueue({ type: "data-message", data: frame, transient: true });
+    if (frame.type === "input") this.#current = frame.id === this.id;
+    else if (frame.type === "message") return frame.id === this.id || this.#out?.enqueue({ type: "data-message", data: frame, transient: true });
     else if (frame.type === "error") this.#out?.enqueue({ type: "data-error", data: frame.error, transient: true });
     else if (frame.type === "result") return frame.id === this.id && this.end(frame);
-    else if (this.id) this.#reply.add(frame);
+    else if (this.#current) this.#reply.add(frame);
   }
 
   /** @param {Result} result */

@@ -69,6 +69,7 @@
 const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 15_000;
 const CONNECT_TIMEOUT_MS = 15_000;
+const ANSWER_TIMEOUT_MS = 30_000;
 const TICK_MS = 5000;
 const PING_TICKS = 2;
 const STALL_TICKS = 5; // of silence
@@ -137,7 +138,11 @@ export class Api {
   async #call(path, query = {}, init) {
     const url = await this.#route(["v1/conversations", ...path.map(encodeURIComponent)].join("/"));
     for (const [name, value] of Object.entries(query)) if (value !== undefined) url.searchParams.set(name, value);
-    const response = await request(url, await fetchTicket(this.#getTicket), init);
+    const ticket = await fetchTicket(this.#getTicket);
+    // A read's answer begins at once, though a large one may be long in coming.
+    const late = new AbortController();
+    const timer = init ? undefined : setTimeout(() => late.abort(), ANSWER_TIMEOUT_MS);
+    const response = await request(url, ticket, { ...init, signal: late.signal }).finally(() => clearTimeout(timer));
     if (!response.ok) throw Object.assign(new Error(await refusal(response)), { status: response.status });
     return response;
   }
@@ -448,7 +453,8 @@ export class Client {
         if (own) own.confirmed = true;
         return;
       case "result":
-        if (this.#turn ? frame.id === this.#turn : !frame.command && frame.status !== "rejected") {
+        // One without a seq never ran. Of the commands, only /compact takes a turn's place.
+        if (this.#turn ? frame.id === this.#turn : frame.seq && frame.status !== "rejected" && (frame.command ?? "/compact") === "/compact") {
           this.running = false;
           this.#turn = undefined;
         }
@@ -633,7 +639,7 @@ async function fetchTicket(getTicket, closing) {
 async function findPrefix(socketUrl) {
   for (let folder = new URL(".", socketUrl); folder.pathname !== "/"; folder = new URL("..", folder)) {
     // Another origin's 404 cannot be read, and fails as a lost connection does.
-    const response = await fetch(new URL("client.js", folder), { method: "HEAD", signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) }).catch(() => undefined);
+    const response = await fetchWithUser(new URL("client.js", folder), { method: "HEAD", signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) }).catch(() => undefined);
     if (response?.ok && response.headers.get("Content-Type")?.includes("javascript")) return folder;
     if (response && response.status >= 500) throw new Error(await refusal(response));
   }
@@ -649,7 +655,7 @@ async function findPrefix(socketUrl) {
 export async function request(url, credential, init) {
   const headers = { "TTY-Token": credential, ...(init?.body && { "Content-Type": "application/json" }) };
   try {
-    return await fetch(url, { ...init, headers, redirect: "manual" }); // or the credential would follow it to any host
+    return await fetchWithUser(url, { ...init, headers, redirect: "manual" }); // or the credential would follow it to any host
   } catch (error) {
     const cause = /** @type {Error} */ (error).cause; // only Node gives one
     const advice = cause
@@ -657,6 +663,16 @@ export async function request(url, credential, init) {
       : "check that it is running, that it allows this page's origin, and that the browser trusts its certificate.";
     throw new Error(`Cannot reach the gateway at ${url.host}: ${advice}`, { cause: error });
   }
+}
+
+/**
+ * A WebSocket takes a proxy's user and password in its address, but fetch refuses that.
+ * @param {URL} url @param {RequestInit} init
+ */
+function fetchWithUser(url, init) {
+  if (!url.username) return fetch(url, init);
+  const bytes = `${url.username}:${url.password}`.replace(/%([\da-f]{2})/gi, (_, hex) => String.fromCharCode(parseInt(hex, 16)));
+  return fetch(Object.assign(new URL(url), { username: "", password: "" }), { ...init, headers: { ...init.headers, Authorization: `Basic ${btoa(bytes)}` } });
 }
 
 /**

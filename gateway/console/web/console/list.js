@@ -30,6 +30,7 @@ export class List {
   #withOwners = false;
   #wanted = 0; // how many to show; none while stopped
   #requests = 0;
+  #answered = 0; // an earlier request's answer is of no more use
   /** @type {Map<string, Row>} */ #rows = new Map();
   /** @type {ReturnType<typeof setTimeout> | undefined} */ #soon;
 
@@ -62,7 +63,7 @@ export class List {
 
   stop() {
     this.#wanted = 0;
-    this.#requests++;
+    this.#answered = ++this.#requests;
     this.#render([]);
     more.hidden = true;
     note.textContent = "";
@@ -97,16 +98,17 @@ export class List {
       let cursor;
       do {
         const page = await this.#api.conversations({ limit: Math.min(this.#wanted - all.length, LARGEST_PAGE), cursor });
-        if (request !== this.#requests) return;
+        if (request < this.#answered) return;
         all.push(...page.conversations);
         cursor = page.next;
       } while (cursor && all.length < this.#wanted);
+      this.#answered = request;
       this.#render(all);
       more.hidden = !cursor;
       note.textContent = all.length > 0 ? "" : "Conversations will be listed here.";
       note.title = "";
     } catch (error) {
-      if (request === this.#requests) Object.assign(note, { textContent: "The list cannot be updated just now.", title: messageOf(error) });
+      if (request >= this.#answered) Object.assign(note, { textContent: "The list cannot be updated just now.", title: messageOf(error) });
     }
   }
 

@@ -124,14 +124,15 @@ find("button", "sign-out").onclick = () => {
   credentials.signOutOtherTabs();
   leave();
 };
-addEventListener("beforeunload", (event) => (conversation?.sending || composer.hasAttachments) && event.preventDefault());
-addEventListener("popstate", start); // also fires when a link is pasted into this tab
+const inUse = new AbortController();
+addEventListener("beforeunload", (event) => (conversation?.sending || composer.hasAttachments) && event.preventDefault(), { signal: inUse.signal });
+addEventListener("popstate", start, { signal: inUse.signal }); // also fires when a link is pasted into this tab
 
 // The back/forward cache keeps a page as it was, and would bring it back signed in after a sign-out.
 addEventListener("pagehide", () => (document.body.hidden = true));
 addEventListener("pageshow", ({ persisted }) => {
   if (!persisted) return;
-  removeEventListener("popstate", start);
+  inUse.abort();
   close();
   list.stop();
   location.reload();

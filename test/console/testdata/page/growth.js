@@ -69,7 +69,8 @@ export function fasterThanLinear(show, size, limit) {
   }
   return Object.entries(TEXTS).flatMap(([name, make]) => {
     let [small, large] = [Infinity, Infinity];
-    for (let attempt = 0; attempt < 5; attempt++) {
+    // A burst of other work can outlast a few attempts. Quadratic growth fails any number of them.
+    for (let attempt = 0; attempt < 20; attempt++) {
       small = Math.min(small, time(make(size), 10));
       large = Math.min(large, time(make(10 * size), 1));
       if (large / small < limit) return [];
