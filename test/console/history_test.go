@@ -65,7 +65,7 @@ func TestOlderTurnsCanBeAskedForAgainAfterAFailure(t *testing.T) {
 	p.eval(scrollToTop)
 	p.sees("#oldest", "Cannot reach the gateway")
 	s.network.up()
-	p.click("#older").shows(".reply, #oldest, #older", numbers(1, 25))
+	p.connected().click("#older").shows(".reply, #oldest, #older", numbers(1, 25))
 }
 
 func TestMessageThatWasOwedMovesToItsPlace(t *testing.T) {

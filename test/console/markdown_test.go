@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
+	"strconv"
 	"testing"
 
 	"github.com/ttygate/ttygate/test/harness"
@@ -103,6 +104,8 @@ func TestRandomMarkdown(t *testing.T) {
 func TestMarkdownTakesLinearTime(t *testing.T) {
 	t.Parallel()
 	p := markdownPage(t)
-	p.none("fasterThanLinear(whole, 5000, 4)")
-	p.none("fasterThanLinear(streamed, 5000, 4)")
+	for i := range must(strconv.Atoi(p.eval("Object.keys(TEXTS).length"))) { // one by one, so that a loaded machine need only make progress
+		p.none(fmt.Sprintf("worseThanLinear(Object.keys(TEXTS)[%d], whole, 5000, 4)", i))
+		p.none(fmt.Sprintf("worseThanLinear(Object.keys(TEXTS)[%d], streamed, 2000, 4)", i))
+	}
 }

@@ -211,7 +211,7 @@ func TestDemoLink(t *testing.T) {
 	s := new(site).launch(t, harness.Config{Args: []string{"demo"}})
 	link := regexp.MustCompile(`https://\S+#token=\S+`)
 	harness.Eventually(t, "the demo's link", func() bool { return link.MatchString(s.Stdout()) })
-	p := newTab(t).look(1200, 1010, "light").visit(link.FindString(s.Stdout())).connected()
+	p := newTab(t).look(1200, 1130, "light").visit(link.FindString(s.Stdout())).connected()
 	if *screenshots == "" {
 		p.enter("echo hi").sees(".reply", "hi")
 		return

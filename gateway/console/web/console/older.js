@@ -61,8 +61,8 @@ export class Older {
     const page = await this.#client.history({ before: seqOf(top), limit: PAGE_TURNS, frames: true }).catch(messageOf);
     this.#loading = false;
     if (top !== this.#top) return this.#top && this.#offer(!button.hidden);
+    if (typeof page === "string") return this.#offer(true, page);
     keepPlace(top, () => {
-      if (typeof page === "string") return this.#offer(true, page);
       this.#prepend(page.entries);
       this.#offer(Boolean(page.next), !page.next && seqOf(this.#shown.sheets.first) > 1 ? "Earlier turns are no longer kept." : "");
     });

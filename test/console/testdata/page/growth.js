@@ -25,7 +25,7 @@ const FRAMED = [
 const NESTED = [["*a **a ", " a** a*"], ["*", "a*"], ["[", "]"], ["![", "](a)"], ["[*a ", " a*](b)"], ["> ", "\na"], ["- ", "\n"], ["[", "[a](b)"]];
 
 /** @type {Record<string, (size: number) => string>} */
-const TEXTS = {
+export const TEXTS = {
   ...Object.fromEntries(RUNS.map((unit) => [unit, (/** @type {number} */ size) => fill(unit, size)])),
   ...Object.fromEntries(FRAMED.map(([head, unit, end]) => [`${head}${unit}…${end}`, (/** @type {number} */ size) => head + fill(unit, size) + end])),
   ...Object.fromEntries(NESTED.map(([open, close]) => [`${open}…${close}`, (/** @type {number} */ size) => `${fill(open, size / 2)}a${fill(close, size / 2)}`])),
@@ -40,13 +40,13 @@ const TEXTS = {
 export const whole = (text) => void new Prose().set(text);
 
 /**
- * Streams a text by a made-up clock, at a pace at which it is painted many times.
+ * Streams a text by a made-up clock. That skips the fixed part of each wait, or a small text would be painted only once.
  * @param {string} text
  */
 export function streamed(text) {
   const [CHARS_PER_MS, realTimeout, prose] = [200, setTimeout, new Prose()];
-  let [now, due] = [0, Infinity];
-  Reflect.set(globalThis, "setTimeout", (/** @type {unknown} */ _, /** @type {number} */ delay) => ((due = now + delay), -1));
+  let [now, due, fixed] = [0, Infinity, 0];
+  Reflect.set(globalThis, "setTimeout", (/** @type {unknown} */ _, /** @type {number} */ delay) => ((due = now + delay - (fixed ||= delay)), -1));
   for (; now * CHARS_PER_MS < text.length; now++) {
     prose.append(text.slice(now * CHARS_PER_MS, (now + 1) * CHARS_PER_MS));
     if (now >= due) prose.paint();
@@ -56,25 +56,23 @@ export function streamed(text) {
 }
 
 /**
- * Names the texts for which ten times the size costs far more than ten times as much. One large text is timed against ten
+ * Names a text if ten times the size costs far more than ten times as much. One large text is timed against ten
  * small ones, so that a busy machine slows both alike: the ratio is 1 for linear growth and 10 for quadratic.
- * @param {(text: string) => void} show @param {number} size Of the small text. @param {number} limit
+ * @param {string} name @param {(text: string) => void} show @param {number} size Of the small text. @param {number} limit
  */
-export function fasterThanLinear(show, size, limit) {
+export function worseThanLinear(name, show, size, limit) {
   /** @param {string} text @param {number} times */
   function time(text, times) {
     const start = performance.now();
     for (let i = 0; i < times; i++) show(text);
     return performance.now() - start + 1; // the clock is coarse
   }
-  return Object.entries(TEXTS).flatMap(([name, make]) => {
-    let [small, large] = [Infinity, Infinity];
-    // A burst of other work can outlast a few attempts. Quadratic growth fails any number of them.
-    for (let attempt = 0; attempt < 20; attempt++) {
-      small = Math.min(small, time(make(size), 10));
-      large = Math.min(large, time(make(10 * size), 1));
-      if (large / small < limit) return [];
-    }
-    return [`${JSON.stringify(name)}: ${(large / small).toFixed(1)} (${small.toFixed(0)}, ${large.toFixed(0)} ms)`];
-  });
+  const make = TEXTS[name];
+  let [small, large] = [Infinity, Infinity];
+  for (let attempt = 0; attempt < 5; attempt++) {
+    small = Math.min(small, time(make(size), 10));
+    large = Math.min(large, time(make(10 * size), 1));
+    if (large / small < limit) return [];
+  }
+  return [`${JSON.stringify(name)}: ${(large / small).toFixed(1)} (${small.toFixed(0)}, ${large.toFixed(0)} ms)`];
 }
