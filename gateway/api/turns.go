@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"mime"
 	"net/http"
@@ -65,7 +64,7 @@ func (a *API) runTurn(c *Call) error {
 		w.session, err = a.Hub.Submit(request, w)
 	}
 	if request.Body.Close(); err != nil {
-		if refusal, ok := errors.AsType[*limit.Refusal](err); ok && refusal.Status == http.StatusBadRequest && !request.IsText && !hasToken(c, "Content-Type", "json") {
+		if strings.Contains(err.Error(), "JSON") && !hasToken(c, "Content-Type", "json") { // curl says that any body is a form
 			return limit.Invalid("%v; to send the body as text, give the header Content-Type: text/plain", err)
 		}
 		return err

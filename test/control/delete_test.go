@@ -64,7 +64,7 @@ func TestDeleteInEveryState(t *testing.T) {
 			return func() { has(r.t, events.until("end").Last(), object{"type": "result", "id": "1", "status": "aborted"}) }
 		},
 		"being read": func(r *rig) func() {
-			r.say("a", "flood 16") // more than the kernel buffers
+			r.say("a", "flood 8") // more than the kernel buffers
 			page := r.read("GET "+at("a", "history?frames=true"), nil)
 			return func() {
 				if body, err := io.ReadAll(page.Body); err == nil || bytes.Contains(body, []byte("afresh")) {

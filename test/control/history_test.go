@@ -94,6 +94,7 @@ func TestHistoryInTheMiddleOfATurn(t *testing.T) {
 	equal(t, "their statuses", column(during, "entries", "status"), "[running <nil> aborted waiting]")
 	has(t, during, object{"entries.2.frames.0.type": "result", "entries.2.frames.1": nil, "entries.3.frames": "[]", "entries.3.text": "echo next"})
 	equal(t, "pages", r.pages(at("a", "history?limit=2"), "entries", "id"), "[[dropped waiting] [running note]]")
+	harness.Eventually(t, "the usage so far", func() bool { return r.get(at("a", "turns", "running")).Get("usage.costUsd") == 0.25 })
 
 	r.release("running")
 	r.awaitStatus("a", "waiting", "ok")
@@ -107,7 +108,7 @@ func TestAPageOfLargeTextsEndsEarly(t *testing.T) {
 	t.Parallel()
 	r := start(t, nil)
 	for i := range 3 {
-		r.want(200, "POST "+at("a", "turns"), object{"id": fmt.Sprint(i), "text": "echo " + noise(i, 400<<10)})
+		r.want(200, "POST "+at("a", "turns"), object{"id": fmt.Sprint(i), "text": "repeat " + noise(i, 400<<10)})
 	}
 	equal(t, "pages", r.pages(at("a", "history?limit=50"), "entries", "id"), "[[2] [1] [0]]")
 	has(t, r.get(at("a", "turns", "1")), object{"truncated": true, "reply": noise(1, 400<<10)})

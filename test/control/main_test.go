@@ -64,8 +64,8 @@ func start(t *testing.T, settings env) *rig {
 	return r
 }
 
-// script adds three kinds of turn to the agent's own: "hold NAME" costs $0.25 and then runs until it is released,
-// "cost USD" costs that, and "flood MIB" streams so much text that does not compress.
+// script adds kinds of turn to the agent's own: "hold NAME" costs $0.25 and then runs until it is released,
+// "cost USD" costs that, "repeat TEXT" replies with no deltas, and "flood MIB" streams so much text that does not compress.
 func (r *rig) script(turn *demo.Turn) bool {
 	switch verb, rest, _ := strings.Cut(turn.Text, " "); verb {
 	case "hold":
@@ -80,6 +80,8 @@ func (r *rig) script(turn *demo.Turn) bool {
 	case "cost":
 		turn.RoundUSD = must(strconv.ParseFloat(rest, 64))
 		turn.Reply("paid")
+	case "repeat":
+		turn.Finish(rest)
 	case "flood":
 		for i := range must(strconv.Atoi(rest)) * 64 {
 			turn.Frame(object{"kind": "append", "delta": noise(i, 16<<10)})

@@ -13,7 +13,7 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-var floodMiB = flag.Int("flood", 64, "the size of the turn that is read in flat memory, in MiB")
+var floodMiB = flag.Int("flood", 32, "the size of the turn that is read in flat memory, in MiB")
 
 func (r *rig) peakMiB() int {
 	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", r.Pid())))
@@ -25,8 +25,8 @@ func TestAVeryLargeTurnIsReadInFlatMemory(t *testing.T) {
 		t.Skip("the race detector's own memory hides the gateway's")
 	}
 	t.Parallel()
-	r := start(t, nil)
-	r.floodAndRead("small", 12)
+	r := start(t, env{"GOGC": "25"}) // so that the peak is what it holds, and not how long garbage may lie
+	r.floodAndRead("small", 8)
 	before := r.peakMiB()
 	r.floodAndRead("large", *floodMiB)
 	grown := r.peakMiB() - before

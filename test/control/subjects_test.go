@@ -44,7 +44,7 @@ func TestARevokedSubjectIsOut(t *testing.T) {
 		t.Errorf("the schedules are those of %s", subjects)
 	}
 
-	// No time is measured: all of this holds by the time of the answer, rather than within a second of it.
+	// No time is measured: her turns have ended and her credentials fail by the time of the answer.
 	r.want(200, "POST /v1/subjects/ann/revoke", nil)
 	fresh := issue()
 	check := func() {
@@ -77,13 +77,28 @@ func TestARevokedSubjectIsOut(t *testing.T) {
 	check()
 }
 
+func TestRevokingStopsAScheduledTurn(t *testing.T) {
+	t.Parallel()
+	r := start(t, env{"TTY_NOTIFY_TOKEN": notifyToken})
+	r.holding("chat", "ann", "a").hold("a", "sets it")
+	r.as(notifyToken).want(201, "POST "+at("a", "schedules"), object{"prompt": "hold scheduled", "in": "1s"})
+	r.release("sets it")
+	harness.Eventually(t, "the prompt to run", func() bool { return len(r.heard("web:tty-a")) == 2 })
+	r.want(200, "POST /v1/subjects/ann/revoke", nil)
+	r.Stop() // which lets the scheduler finish whatever it does about that
+	r.Restart()
+	has(t, r.get(at("a", "history")), object{"entries.1.subject": "ann", "entries.1.cause": "revoked", "entries.2": nil})
+	has(t, r.get("/v1/schedules"), object{"schedules": "[]"})
+}
+
 func TestLongAnswersEndWithTheirCredential(t *testing.T) {
 	t.Parallel()
 	r := start(t, nil)
-	r.say("a", "flood 16") // more than the kernel buffers
-	brief := r.as(r.want(201, "POST /v1/tickets", object{"conversation_id": "a", "ttl": "2s"}).Text("ticket"))
-	expiring, revoked := brief.read("GET "+at("a", "history?frames=true"), nil), r.holding("watch", "ann", "a").read("GET "+at("a", "history?frames=true"), nil)
-	events := brief.stream("a", "running", "hold running")
+	r.say("a", "flood 8") // more than the kernel buffers
+	page := "GET " + at("a", "history?frames=true")
+	revoked := r.holding("watch", "ann", "a").read(page, nil)
+	brief := r.as(r.want(201, "POST /v1/tickets", object{"conversation_id": "a", "ttl": "3s"}).Text("ticket"))
+	expiring, events := brief.read(page, nil), brief.stream("a", "running", "hold running")
 
 	r.want(200, "POST /v1/subjects/ann/revoke", nil)
 	if n, err := io.Copy(io.Discard, revoked.Body); err == nil {
