@@ -76,6 +76,11 @@ type Spooled struct {
 	displaced    bool
 }
 
+// Reserve makes room for a message of a known size, and reports whether the spool had that to spare.
+func (m *Spooled) Reserve(size int64) bool {
+	return !m.spool.files.Short(m.holder) && !m.spool.bytes.Short(m.holder) && m.spool.reserve(m, size) == nil
+}
+
 func (m *Spooled) Write(p []byte) (int, error) {
 	if m.file == nil && m.fitsInMemory(len(m.small)+len(p)) {
 		m.small = append(m.small, p...)
@@ -147,6 +152,7 @@ func diskError(err error) error {
 func (s *Spool) reserve(m *Spooled, size int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	size = max(size, m.reserved)
 	for m.wrote = time.Now(); !m.displaced; {
 		var err error
 		if !m.hasFile {

@@ -21,19 +21,27 @@ import (
 )
 
 var (
-	errForeign           = forbidden("this origin is not allowed (TTY_ORIGINS)")
+	errForeign           = forbidden("this page's origin is not in TTY_ORIGINS, and does not match the Host header: list it, or have the proxy pass Host on")
 	errOtherConversation = forbidden("this credential is for another conversation")
 )
 
 func forbidden(why string) error { return limit.Refuse(http.StatusForbidden, "%s", why) }
 
-func (g *Gateway) allows(origin, host string) bool {
+// allows reports whether a page's origin is listed, or is the gateway's own. Site is the browser's Sec-Fetch-Site,
+// which no page can forge and no proxy rewrites. Chrome leaves it out of a socket's handshake, and then only Host can tell.
+func (g *Gateway) allows(origin, site, host string) bool {
 	if len(g.config.Origins) == 0 || slices.Contains(g.config.Origins, strings.ToLower(origin)) {
 		return true
+	} else if site != "" {
+		return site == "same-origin"
 	}
 	// Behind an ingress the page is https although we are not, so only a downgrade is foreign.
 	own, err := url.Parse(origin)
-	return err == nil && strings.EqualFold(own.Host, host) && (own.Scheme == "https" || g.config.TLS == nil)
+	if err != nil || own.Scheme != "https" && g.config.TLS != nil {
+		return false
+	}
+	// Many proxies drop the port. That leaves no way to tell the console from a page on another port, which still needs a credential.
+	return strings.EqualFold(own.Host, host) || g.config.Console && strings.EqualFold(strings.TrimSuffix(own.Host, ":"+own.Port()), host)
 }
 
 // authorize fills in who the caller is, if it may use the route.
@@ -61,9 +69,18 @@ func (g *Gateway) authorize(c *api.Call, route api.Route) (err error) {
 			return err
 		}
 	}
-	proven := wireOf(c.R)
-	proven.lobby.leave(proven)
-	return nil
+	return g.admit(c)
+}
+
+// admit charges the connection to its caller. It may stay open afterwards only while there is room to spare, so
+// that idle ones never get another refused. The admin listener leaves the last files to its probes.
+func (g *Gateway) admit(c *api.Call) error {
+	holder := c.Caller.Holder
+	err := wireOf(c.R).admit(holder, requestBytes+headerBytes(c.R), holder == "" && !c.OnAdminListener)
+	if err != nil || g.budget.connections.Short(holder) || g.budget.memory.Short(holder) {
+		c.W.Header().Set("Connection", "close")
+	}
+	return err
 }
 
 // enter makes a conversation the call's, if its credential covers it.
@@ -87,7 +104,11 @@ func fromLoopback(r *http.Request) bool {
 
 // refuse answers a request with an error.
 func (g *Gateway) refuse(c *api.Call, err error) {
-	status := g.noteRefusal(c.Caller.Subject, c.Address(), c.Conversation, err)
+	status, reason := g.noteRefusal(c.Caller, c.Address(), c.Conversation, err)
+	if reason != "" && c.R.ContentLength != 0 { // or net/http would wait for the body before it answers
+		c.W.Header().Set("Connection", "close")
+		setReadTimeout(c, time.Second)
+	}
 	switch status {
 	case http.StatusUnauthorized:
 		c.W.Header().Set("WWW-Authenticate", "Bearer")
@@ -97,9 +118,9 @@ func (g *Gateway) refuse(c *api.Call, err error) {
 	_ = c.Send(status, map[string]string{"error": err.Error()})
 }
 
-// noteRefusal counts and logs an error that is about access or a limit, and returns its status.
-func (g *Gateway) noteRefusal(subject, address, conversation string, err error) (status int) {
-	status, reason := http.StatusInternalServerError, ""
+// noteRefusal counts and logs an error that is about access or a limit, and returns its status. Any other error has no reason.
+func (g *Gateway) noteRefusal(caller bridge.Caller, address, conversation string, err error) (status int, reason string) {
+	status = http.StatusInternalServerError
 	if failure, ok := errors.AsType[*auth.Failure](err); ok {
 		status, reason = http.StatusUnauthorized, failure.Reason
 	} else if refusal, ok := errors.AsType[*limit.Refusal](err); ok {
@@ -117,11 +138,11 @@ func (g *Gateway) noteRefusal(subject, address, conversation string, err error) 
 		failures.Inc()
 	}
 	if reason != "" {
-		g.config.Access.Print(limit.Line{Message: "refused", Subject: subject, Address: address, Reason: reason}, func(e *zerolog.Event) {
+		g.config.Access.Print(limit.Line{Message: "refused", Subject: caller.Subject, Holder: caller.Holder, Address: address, Reason: reason}, func(e *zerolog.Event) {
 			if e.Int("status", status); conversation != "" && status != http.StatusForbidden { // which could be any text of a stranger's
 				e.Str("conversation", conversation)
 			}
 		})
 	}
-	return status
+	return status, reason
 }

@@ -21,6 +21,7 @@ var (
 	closeDropped  = &closing{"dropped", 0, "connection lost", true}
 	closeShutdown = &closing{"shutdown", ws.StatusGoingAway, "the gateway is shutting down", false}
 	closeSilent   = &closing{"silent", ws.StatusGoingAway, "nothing heard for 60 s", true}
+	closeMemory   = &closing{"memory", ws.StatusGoingAway, "the gateway is short of memory: reconnect, and resume", false}
 	closeProtocol = &closing{"protocol", ws.StatusProtocolError, "not a valid WebSocket frame", false}
 	closeBinary   = &closing{"protocol", ws.StatusUnsupportedData, "only text messages are accepted", false}
 	closeBadUTF8  = &closing{"protocol", ws.StatusInvalidFramePayloadData, "text is not UTF-8", false}

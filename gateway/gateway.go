@@ -44,6 +44,10 @@ type Config struct {
 
 	DrainTimeout time.Duration
 
+	MaxConnections int   // the open files for the main listener; 0 is no limit
+	MaxHandshakes  int   // of those, the ones that have yet to show a credential
+	MaxQueued      int64 // memory for what clients have yet to take; 0 is no limit
+
 	*api.API
 }
 
@@ -52,8 +56,8 @@ type Gateway struct {
 	config  Config
 	sockets registry
 	flusher flusher
-	// A read that waits keeps its buffer, so only some sockets may read with a large one.
-	largeReads *semaphore.Weighted
+	budget  *budget
+	bodies  *semaphore.Weighted // the tokens' part of the buffer
 
 	drainOnce sync.Once
 	draining  chan struct{} // closed when a drain is asked for
@@ -63,7 +67,7 @@ type Gateway struct {
 // New returns a gateway that is ready to Serve.
 func New(config Config) *Gateway {
 	g := &Gateway{config: config, draining: make(chan struct{}), drained: make(chan struct{})}
-	g.largeReads = semaphore.NewWeighted(128)
+	g.budget, g.bodies = newBudget(&config), semaphore.NewWeighted(config.Buffer.Total()/4)
 	g.sockets.open = make(map[*socket]struct{})
 	g.flusher.wake.L = &g.flusher.mu
 	config.Metrics.Ready.From(func() float64 {
@@ -78,18 +82,19 @@ func New(config Config) *Gateway {
 // Serve runs until ctx ends or a listener fails. It then drains, and returns
 // when every connection is closed.
 func (g *Gateway) Serve(ctx context.Context, main, admin net.Listener) error {
-	var upkeep sync.WaitGroup
-	defer upkeep.Wait()
+	var workers sync.WaitGroup
+	defer workers.Wait()
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	upkeep.Go(func() { g.flusher.run(running) })
-	upkeep.Go(func() { g.heartbeat(running) })
+	workers.Go(func() { g.flusher.run(running) })
+	workers.Go(func() { g.heartbeat(running) })
+	workers.Go(func() { g.budget.timers.run(running) })
 
 	group, ctx := errgroup.WithContext(ctx)
-	serve := func(listener net.Listener, config *tls.Config, routes []api.Route) {
+	serve := func(listener net.Listener, routes []api.Route) {
 		server := g.newServer(routes)
 		group.Go(func() error {
-			if err := server.Serve(newLobby(listener, config, g.config.Metrics)); !errors.Is(err, http.ErrServerClosed) {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 				return fmt.Errorf("serve %s: %w", listener.Addr(), err)
 			}
 			return nil
@@ -105,8 +110,8 @@ func (g *Gateway) Serve(ctx context.Context, main, admin net.Listener) error {
 			return nil
 		})
 	}
-	serve(main, g.config.TLS, g.mainRoutes())
-	serve(admin, nil, g.adminRoutes())
+	serve(newListener(main, g.config.TLS, g.budget, g.budget.fitsHandshake), g.mainRoutes())
+	serve(newListener(admin, nil, g.budget, func(pending int) bool { return pending < AdminConnections }), g.adminRoutes())
 
 	select {
 	case <-ctx.Done():
@@ -121,14 +126,14 @@ func (g *Gateway) newServer(routes []api.Route) *http.Server {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true) // WebSockets need it, and nothing here gains from HTTP/2
 	return &http.Server{
-		Handler:           g.handler(routes),
+		Handler:           weighHeaders(g.handler(routes)),
 		Protocols:         &protocols,
 		ReadHeaderTimeout: handshakeTimeout,
 		ReadTimeout:       requestTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ConnContext:       withWire,
-		ConnState:         returnToLobby,
+		ConnState:         noteIdle,
 		ErrorLog:          log.New(serverLog{g.config.Log}, "", 0),
 	}
 }

@@ -4,97 +4,131 @@ import (
 	"container/list"
 	"crypto/tls"
 	"net"
-	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/nonblock"
-	"github.com/ttygate/ttygate/metrics"
 )
 
 const (
-	maxUnproven = 512
-	// Each may send a usual handshake. What they send beyond that has a small
-	// limit in all, since parsed headers can take fifteen times their size.
-	usualHandshake = 3 << 10
-	maxExcessBytes = 512 << 10
-	// A good client has shown its credential by now. Until then newcomers wait in
-	// the kernel's backlog, so that a crowd of good clients does not evict itself.
-	proveWithin = 750 * time.Millisecond
+	// When the listener is full, a connection gives way to a newcomer if it has never sent a byte, or has stopped,
+	// for this long. The second is a round trip across the world and two lost packets.
+	silentPatience, stalledPatience = 2 * time.Second, 4 * time.Second
+	lookAgainAfter                  = 5 * time.Millisecond
+
+	// A TLS handshake and a request's headers come to this. Beyond it they are weighed, as parsed headers can take 15 times their size.
+	usualHandshake, parsedPerByte = 3 << 10, 15
 )
 
-// A lobby is a listener that bounds the connections which have shown no
-// credential, so that those which never will cannot crowd out the rest.
-type lobby struct {
+// A listener bounds the pending connections, which have shown no credential, so that those which never will cannot
+// crowd out the rest. When it is full, newcomers wait in the kernel's backlog rather than evict one that is making progress.
+type listener struct {
 	net.Listener
-	tls     *tls.Config
-	metrics *metrics.Metrics
+	tls    *tls.Config
+	budget *budget
+	fits   func(pending int) bool // reports whether there is room for one more
+	closed atomic.Bool
 
-	mu       sync.Mutex
-	unproven list.List // of *wire, oldest first
-	excess   int
+	mu      sync.Mutex // taken after a wire's
+	pending list.List  // of *wire, oldest first
+	heavy   map[*wire]int64
+	weight  int64 // of all that are heavy
 }
 
-func newLobby(listener net.Listener, config *tls.Config, m *metrics.Metrics) *lobby {
+func newListener(l net.Listener, config *tls.Config, b *budget, fits func(pending int) bool) *listener {
 	if config != nil {
 		config = config.Clone()
 		config.DynamicRecordSizingDisabled = true // a write holds whole frames, so small records would gain nothing
 		config.SessionTicketsDisabled = true      // sockets are long-lived, so tickets would cost more than resuming saves
 	}
-	return &lobby{Listener: listener, tls: config, metrics: m}
+	nonblock.LimitUnsent(l.(*net.TCPListener), writeBytes)
+	return &listener{Listener: l, tls: config, budget: b, fits: fits, heavy: map[*wire]int64{}}
 }
 
-func (l *lobby) Accept() (net.Conn, error) {
+func (l *listener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	w := &wire{Conn: nonblock.Wrap(conn.(*net.TCPConn)), lobby: l}
-	l.enter(w)
+	w := &wire{Conn: nonblock.Wrap(conn.(*net.TCPConn)), listener: l, holder: strangers}
+	w.inHeaders.Store(true)
+	for !l.enter(w) && !l.closed.Load() {
+		if stalest := l.stalest(); stalest != nil {
+			l.evict(stalest)
+		} else {
+			time.Sleep(lookAgainAfter)
+		}
+	}
 	if l.tls == nil {
 		return w, nil
 	}
 	return tls.Server(w, l.tls), nil
 }
 
-func (l *lobby) enter(w *wire) {
+func (l *listener) Close() error {
+	l.closed.Store(true)
+	return l.Listener.Close()
+}
+
+func (l *listener) enter(w *wire) bool {
 	l.mu.Lock()
-	for l.unproven.Len() >= maxUnproven {
-		oldest := l.unproven.Front().Value.(*wire)
-		waited := time.Since(oldest.arrived)
-		l.mu.Unlock()
-		if waited < proveWithin {
-			time.Sleep(proveWithin / 100)
-		} else {
-			l.evict(oldest)
+	defer l.mu.Unlock()
+	if l.fits(l.pending.Len()) {
+		w.accepted, w.place = clock(), l.pending.PushBack(w)
+	}
+	return w.place != nil
+}
+
+// leave forgets a connection, as it has shown a credential or has closed.
+func (l *listener) leave(w *wire) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if w.place != nil {
+		l.pending.Remove(w.place)
+		w.place = nil
+	}
+	l.weight -= l.heavy[w]
+	delete(l.heavy, w)
+}
+
+// stalest returns the pending connection that has had its time, if one has.
+func (l *listener) stalest() (stalled *wire) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now, silent := clock(), 0
+	for e := l.pending.Front(); e != nil; e = e.Next() {
+		w := e.Value.(*wire)
+		if heard := time.Duration(w.heard.Load()); heard != 0 {
+			if stalled == nil && (now-heard > stalledPatience || now-w.accepted > handshakeTimeout) {
+				stalled = w
+			}
+		} else if silent++; silent == 1 {
+			// Time in the backlog counts, so however many are silent, nobody waits behind them for longer than this.
+			if quiet, spoke := w.Silence(); !spoke && max(quiet, now-w.accepted) > silentPatience {
+				return w
+			}
 		}
-		l.mu.Lock()
 	}
-	w.arrived, w.place, w.weight = time.Now(), l.unproven.PushBack(w), 0
-	w.left.Store(false)
-	l.mu.Unlock()
+	if silent > l.pending.Len()/2 {
+		return nil // they are the crowd, and will soon have had their time
+	}
+	return stalled
 }
 
-// returnToLobby makes a credential count for one request, or one ticket could hold any number of idle connections.
-func returnToLobby(conn net.Conn, state http.ConnState) {
-	if w := wireBelow(conn); state == http.StateIdle {
-		w.lobby.leave(w)
-		w.lobby.enter(w)
-	}
-}
-
-// weigh counts what a connection has sent. Past the limit, the one that has sent the most goes.
-func (l *lobby) weigh(w *wire, bytes int) {
+// weigh notes the memory that a connection's unusually large headers may hold. When that is too much in all, the heaviest goes.
+func (l *listener) weigh(w *wire, bytes int64) {
 	var heaviest *wire
 	l.mu.Lock()
-	if w.place != nil {
-		l.excess -= w.excess()
-		w.weight += bytes
-		l.excess += w.excess()
+	l.weight += bytes - l.heavy[w]
+	if l.heavy[w] = bytes; bytes == 0 {
+		delete(l.heavy, w)
 	}
-	for e := l.unproven.Front(); e != nil && l.excess > maxExcessBytes; e = e.Next() {
-		if other := e.Value.(*wire); heaviest == nil || other.weight > heaviest.weight {
-			heaviest = other
+	if l.weight > l.budget.forHeaders() {
+		for other, weight := range l.heavy {
+			if weight > l.heavy[heaviest] {
+				heaviest = other
+			}
 		}
 	}
 	l.mu.Unlock()
@@ -103,21 +137,12 @@ func (l *lobby) weigh(w *wire, bytes int) {
 	}
 }
 
-func (w *wire) excess() int { return max(0, w.weight-usualHandshake) }
-
-func (l *lobby) evict(w *wire) {
-	l.metrics.Refusals["handshakes"].Inc()
-	w.Close()
+func (l *listener) evict(w *wire) {
+	l.budget.evictions.Inc()
+	w.reset()
 }
 
-// leave takes a connection out of the lobby, as it has shown a credential or has closed.
-func (l *lobby) leave(w *wire) {
-	w.left.Store(true)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if w.place != nil {
-		l.unproven.Remove(w.place)
-		l.excess -= w.excess()
-		w.place = nil
-	}
-}
+var processStart = time.Now()
+
+// clock is the time in a form that fits an atomic. It is never 0.
+func clock() time.Duration { return time.Since(processStart) + 1 }

@@ -10,28 +10,30 @@ import (
 	"github.com/gobwas/ws/wsutil"
 
 	"github.com/ttygate/ttygate/bridge"
+	"github.com/ttygate/ttygate/bridge/limit"
+	"github.com/ttygate/ttygate/bridge/operator"
 )
 
-// A hearing reader tells the heartbeat that the client is alive.
-type hearing struct {
+// A liveReader tells the heartbeat that the client is alive.
+type liveReader struct {
 	socket *socket
 	early  []byte // arrived with the handshake
 }
 
-func (h *hearing) Read(p []byte) (n int, err error) {
-	if len(h.early) > 0 {
-		n = copy(p, h.early)
-		h.early = h.early[n:]
+func (r *liveReader) Read(p []byte) (n int, err error) {
+	if len(r.early) > 0 {
+		n = copy(p, r.early)
+		r.early = r.early[n:]
 		return n, nil
 	}
-	if n, err = h.socket.conn.Read(p); n > 0 {
-		h.socket.heard.Store(true)
+	if n, err = r.socket.conn.Read(p); n > 0 {
+		r.socket.heard.Store(true)
 	}
 	return n, err
 }
 
-// readLoop handles the client's frames, and returns the reason to stop.
-func (s *socket) readLoop() *closing {
+// readUntilPong handles the client's frames. It returns the reason to stop, or nil after a pong.
+func (s *socket) readUntilPong() *closing {
 	for {
 		header, err := s.in.NextFrame()
 		switch {
@@ -44,14 +46,20 @@ func (s *socket) readLoop() *closing {
 			err = closeBinary
 		}
 		if err != nil {
-			return closingFor(err)
+			return s.closingFor(err)
+		} else if header.OpCode == ws.OpPong {
+			return nil
 		}
 	}
 }
 
-func closingFor(err error) *closing {
+func (s *socket) closingFor(err error) *closing {
 	if why, ok := errors.AsType[*closing](err); ok {
 		return why
+	}
+	if _, refused := errors.AsType[*limit.Refusal](err); refused { // the wire's
+		s.noteRefusal(err)
+		return closeMemory
 	}
 	_, violation := errors.AsType[ws.ProtocolError](err)
 	switch {
@@ -79,9 +87,7 @@ func (s *socket) readControl(header ws.Header, frame io.Reader) error {
 		s.queuePong(payload)
 		s.Flush()
 	case header.OpCode == ws.OpPong:
-		if len(payload) == 8 {
-			s.session.Reader().Proven(min(binary.BigEndian.Uint64(payload), s.pinged.Load()))
-		}
+		s.readPong(payload)
 	case len(payload) == 0:
 		return closedByClient(ws.StatusNoStatusRcvd)
 	default:
@@ -100,10 +106,22 @@ func (s *socket) readControl(header ws.Header, frame io.Reader) error {
 	return nil
 }
 
+func (s *socket) readPong(payload []byte) {
+	switch len(payload) {
+	case markPing:
+		s.reading.Store(0)
+		s.session.Reader().Proven(min(binary.BigEndian.Uint64(payload), s.pinged.Load()))
+	case sizePing:
+		s.reading.Store(min(binary.BigEndian.Uint32(payload), 2*operator.MaxLineBytes))
+	}
+}
+
 // readMessage spools one text message as it arrives, and hands it to the session.
 func (s *socket) readMessage() error {
 	message := s.gateway.config.Spool.New(s.holder)
 	defer message.Close()
+	s.inMessage.Store(1)
+	defer s.inMessage.Store(0)
 	refused, err := s.receive(message)
 	switch {
 	case err != nil:
@@ -119,15 +137,17 @@ func (s *socket) readMessage() error {
 		}
 	}
 	if refused != nil {
-		s.gateway.noteRefusal(s.session.Subject, s.address, s.conversation, refused)
+		s.noteRefusal(refused)
 	}
 	return nil
 }
 
+func (s *socket) noteRefusal(err error) {
+	s.gateway.noteRefusal(s.session.Caller, s.address, s.conversation, err)
+}
+
 // receive reads to the end of the message even if it cannot be kept, so that the socket lives on.
 func (s *socket) receive(message *bridge.Spooled) (refused, err error) {
-	s.inMessage.Store(1)
-	defer s.inMessage.Store(0)
 	keep := func(buffer []byte) (int, error) {
 		n, err := s.in.Read(buffer)
 		if refused == nil {
@@ -138,14 +158,15 @@ func (s *socket) receive(message *bridge.Spooled) (refused, err error) {
 		return n, err
 	}
 	// It waits with a small buffer, and borrows a large one when more seems to have arrived.
-	small := make([]byte, 512)
+	small, reads := make([]byte, 512), s.gateway.budget.largeReads
 	for err == nil {
 		var n int
-		if n, err = keep(small); n == len(small) && err == nil && s.gateway.largeReads.TryAcquire(1) {
+		if n, err = keep(small); n == len(small) && err == nil && !reads.Short(s.holder) {
+			reads.Add(s.holder, 1)
 			large := writeBuffers.Get().(*writeBuffer)
 			_, err = keep(large[:])
 			writeBuffers.Put(large)
-			s.gateway.largeReads.Release(1)
+			reads.Give(s.holder, 1)
 		}
 	}
 	if err == io.EOF { //nolint:errorlint // Only the bare value ends a message.

@@ -1,19 +1,10 @@
 package gateway
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"sync"
 	"time"
-)
-
-// One heartbeat does the work of several timers for every socket. These count its beats.
-const (
-	beatEvery     = time.Second
-	pingEvery     = 20
-	silentAfter   = 60
-	draggingAfter = 300
 )
 
 // A registry is the open sockets, which net/http forgets once they are upgraded.
@@ -83,51 +74,9 @@ func (r *registry) closeAll() {
 	}
 	cutOff := time.AfterFunc(lingerFor+time.Second, func() {
 		for _, s := range r.appendAll(nil) {
-			s.wire.Close()
+			s.wire.reset()
 		}
 	})
 	defer cutOff.Stop()
 	r.taken.Wait()
-}
-
-// heartbeat pings sockets, and closes the silent and the expired, until ctx ends.
-func (g *Gateway) heartbeat(ctx context.Context) {
-	rounds := time.NewTicker(beatEvery)
-	defer rounds.Stop()
-	var sockets []*socket
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case now := <-rounds.C:
-			sockets = g.sockets.appendAll(sockets[:0])
-			for _, s := range sockets {
-				s.inspect(now)
-			}
-			clear(sockets)
-		}
-	}
-}
-
-func (s *socket) inspect(now time.Time) {
-	s.age++
-	s.quiet++
-	if s.heard.Swap(false) {
-		s.quiet = 0
-	}
-	spent := s.inMessage.Load()
-	if spent > 0 {
-		s.inMessage.CompareAndSwap(spent, spent+1)
-	}
-	switch {
-	case !s.gateway.config.Authority.Live(s.grant.Load(), now):
-		s.close(closeExpired)
-	case s.quiet >= silentAfter:
-		s.close(closeSilent)
-	case spent > draggingAfter:
-		s.close(closeDragging)
-	case s.age%pingEvery == 0 || s.written.Load() > s.pinged.Load():
-		s.queuePing()
-		s.FlushLater()
-	}
 }

@@ -65,7 +65,7 @@ func (g *Gateway) dispatch(c *api.Call, choices []api.Route) error {
 		return errNoRoute
 	}
 	origin, header := c.R.Header.Get("Origin"), c.W.Header()
-	foreign := origin != "" && !g.allows(origin, c.R.Host)
+	foreign := origin != "" && !g.allows(origin, c.R.Header.Get("Sec-Fetch-Site"), c.R.Host)
 	if choices[0].CORS {
 		header.Set("Vary", "Origin")
 		if origin != "" && !foreign {
@@ -93,7 +93,7 @@ func (g *Gateway) dispatch(c *api.Call, choices []api.Route) error {
 		if err := g.authorize(c, choices[i]); err != nil {
 			return err
 		}
-		return choices[i].Serve(c)
+		return g.serveWithBody(c, choices[i])
 	case choices[0].Needs == auth.Operate: // the proxy is a list of methods and routes, and the rest does not exist
 		return errNoRoute
 	}

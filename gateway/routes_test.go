@@ -285,7 +285,7 @@ func TestAKeptAliveConnectionIsWeighedOneRequestAtATime(t *testing.T) {
 	defer conn.Close()
 	in := bufio.NewReader(conn)
 	const padding = 16 << 10
-	for i := range 2 * maxExcessBytes / padding {
+	for i := range 2 * int(g.budget.forHeaders()) / parsedPerByte / padding {
 		fmt.Fprintf(conn, "HEAD /healthz HTTP/1.1\r\nHost: a\r\nCookie: %s\r\n\r\n", strings.Repeat("a", padding))
 		if _, err := http.ReadResponse(in, &http.Request{Method: http.MethodHead}); err != nil {
 			t.Fatalf("request %d: %v", i, err)

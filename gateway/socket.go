@@ -3,7 +3,6 @@ package gateway
 import (
 	"cmp"
 	"crypto/tls"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -32,14 +31,17 @@ type socket struct {
 	grant      atomic.Pointer[auth.Grant]
 	heard      atomic.Bool // since the last heartbeat
 	inMessage  atomic.Int32
-	age, quiet int // the heartbeat's, in its beats
+	reading    atomic.Uint32 // the size of the large frame that the client has reached
+	age, quiet int           // the heartbeat's, in its beats
 
 	// The transcript's marks: for what the kernel has taken, and in the last ping, whose pong proves that the client has that.
 	written, pinged atomic.Uint64
 
 	// The current writer's.
-	midFrame bool
-	pingedAt time.Time
+	midFrame  bool
+	pingedAt  time.Time
+	sincePing int // bytes
+	pause     time.Duration
 
 	mu      sync.Mutex // guards the fields below; never held across I/O
 	writing bool       // some goroutine is the writer
@@ -54,10 +56,19 @@ type socket struct {
 	stalled sync.WaitGroup // a writer that waits for the client
 }
 
-// serve reads until the socket closes, says why, and returns when nothing of it is left.
+// serve reads until the socket closes. After each pong it goes on in a fresh goroutine, as
+// a turn leaves a deep stack, which Go shrinks only to twice what a waiting reader needs.
 func (s *socket) serve() {
-	s.log("socket opened", "")
-	why := s.close(s.readLoop())
+	if why := s.readUntilPong(); why != nil {
+		s.end(s.close(why))
+	} else {
+		go s.serve()
+	}
+}
+
+// end says why the socket closes, and returns when nothing of it is left.
+func (s *socket) end(why *closing) {
+	defer s.gateway.leave(s)
 	s.session.Detach()
 	if why.discards {
 		s.session.Discard()
@@ -65,8 +76,8 @@ func (s *socket) serve() {
 	if why.code != 0 {
 		s.sayGoodbye(why)
 	}
-	s.wire.Close()
 	s.stopWriting()
+	s.wire.Close()
 	s.stalled.Wait()
 	s.session.Close()
 	s.gateway.config.Metrics.Closes[why.label].Inc()
@@ -74,7 +85,7 @@ func (s *socket) serve() {
 }
 
 func (s *socket) log(message, reason string) {
-	s.gateway.config.Access.Print(limit.Line{Message: message, Subject: s.session.Subject, Address: s.address, Reason: reason}, func(e *zerolog.Event) {
+	s.gateway.config.Access.Print(limit.Line{Message: message, Subject: s.session.Subject, Holder: s.holder, Address: s.address, Reason: reason}, func(e *zerolog.Event) {
 		e.Str("conversation", s.conversation)
 	})
 }
@@ -88,6 +99,12 @@ func (s *socket) close(why *closing) *closing {
 		_ = s.wire.SetReadDeadline(time.Unix(1, 0)) // fails only once closed, which wakes the reader too
 	}
 	return s.closing
+}
+
+func (s *socket) isClosing() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closing != nil
 }
 
 // Evict implements bridge.Sink.
@@ -124,8 +141,11 @@ func (s *socket) beginGoodbye() <-chan struct{} {
 
 // sayGoodbye sends what is left and the close frame, and gives the client a moment to answer.
 func (s *socket) sayGoodbye(why *closing) {
-	said := s.beginGoodbye()
-	giveUp := time.AfterFunc(sayGoodbyeWithin, func() { s.wire.Close() })
+	said, patience := s.beginGoodbye(), sayGoodbyeWithin
+	if why == closeSilent {
+		patience = lingerFor // it has had a minute
+	}
+	giveUp := time.AfterFunc(patience, s.wire.reset)
 	defer giveUp.Stop()
 	s.Flush()
 	<-said
@@ -135,7 +155,11 @@ func (s *socket) sayGoodbye(why *closing) {
 	}
 	_ = s.wire.TCP.CloseWrite()
 	_ = s.wire.SetReadDeadline(time.Now().Add(lingerFor))
-	_, _ = io.Copy(io.Discard, s.wire.Conn)
+	for unwanted := make([]byte, 512); ; { // io.Discard would hold 8 KiB, for each of thousands at once
+		if _, err := s.wire.Conn.Read(unwanted); err != nil {
+			return
+		}
+	}
 }
 
 // endTLS queues the alert that tells the client that nothing was cut off.

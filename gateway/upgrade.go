@@ -43,7 +43,12 @@ func (g *Gateway) openSocket(c *api.Call) error {
 	// A page cannot see why a handshake failed, so it asks with a plain GET. That must meet every other refusal first.
 	switch {
 	case !isUpgrade(c.R):
-		err = requireUpgrade(c.W)
+		// To its own origin, a GET has no Origin header.
+		if origin := c.R.URL.Query().Get("origin"); origin != "" && !g.allows(origin, "", c.R.Host) {
+			err = errForeign
+		} else {
+			err = requireUpgrade(c.W)
+		}
 	case len(c.R.Header.Get("Sec-WebSocket-Key")) != 24:
 		err = limit.Invalid("Sec-WebSocket-Key must be 16 bytes in base64")
 	default:
@@ -65,13 +70,11 @@ func (g *Gateway) openSocket(c *api.Call) error {
 		g.leave(s)
 		return nil
 	}
+	s.wire.upgraded()
 	s.session.Start(s, a)
 	g.sockets.enter(s)
-	// A fresh goroutine lets go of the handshake's deep stack and buffers. The registry waits for it.
-	go func() {
-		defer g.leave(s)
-		s.serve()
-	}()
+	s.log("socket opened", "")
+	go s.serve() // the registry waits for it
 	return nil
 }
 
@@ -103,7 +106,7 @@ func (s *socket) upgrade(w http.ResponseWriter, r *http.Request, subprotocol str
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
 	s.conn = conn
 	s.in = wsutil.Reader{
-		Source:         &hearing{socket: s, early: append([]byte(nil), early...)},
+		Source:         &liveReader{socket: s, early: append([]byte(nil), early...)},
 		State:          ws.StateServerSide,
 		CheckUTF8:      true,
 		MaxMessageSize: maxMessage,

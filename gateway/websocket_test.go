@@ -263,7 +263,7 @@ func TestTheHeartbeatPingsAndClosesTheSilent(t *testing.T) {
 
 			for round := 1; round <= test.rounds; round++ {
 				s.heard.Store(test.talking)
-				if s.inspect(time.Now()); round == pingEvery {
+				if s.beat(time.Now()); round == pingEvery {
 					client.until(ping, "")
 				}
 			}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,17 +33,31 @@ var writeBuffers = sync.Pool{New: func() any { return new(writeBuffer) }}
 // connection cannot be written without blocking in any other way.
 type wire struct {
 	*nonblock.Conn
+	listener *listener
 
-	lobby   *lobby
-	left    atomic.Bool
-	place   *list.Element // this and the next two are under the lobby's lock
-	arrived time.Time
-	weight  int
+	// Under the listener's lock.
+	place    *list.Element // among the pending
+	accepted time.Duration
 
-	mu        sync.Mutex // TLS also writes from Read, to answer a key update
+	inHeaders atomic.Bool  // it has yet to send all of a request's
+	headers   atomic.Int64 // the bytes that it has sent of them
+	heard     atomic.Int64 // and when, by clock
+	grown     atomic.Int64 // its TLS buffer, beyond the usual; changed under mu
+
+	mu        sync.Mutex // guards the fields below; TLS also writes from Read, to answer a key update
 	corked    bool
 	buffer    *writeBuffer
 	collected []byte
+
+	holder string // who pays for it
+	base   int64  // what it costs, apart from its TLS buffer and its queue
+
+	queued     int // at most so much has been written and not taken
+	waiting    int // of which this much is not with the kernel yet
+	paidQueue  int
+	measureDue bool
+	closeBy    time.Duration // set if only its queue keeps it open
+	closed     bool
 }
 
 type wireKey struct{}
@@ -61,16 +76,40 @@ func withWire(ctx context.Context, conn net.Conn) context.Context {
 func wireOf(r *http.Request) *wire { return r.Context().Value(wireKey{}).(*wire) }
 
 func (w *wire) Read(p []byte) (int, error) {
-	n, err := w.Conn.Read(p)
-	if !w.left.Load() {
-		w.lobby.weigh(w, n)
+	// TLS reads into all the room that its buffer has.
+	if grown := int64(len(p) - usualTLSBuffer); grown > w.grown.Load() && w.listener.tls != nil {
+		if err := w.grow(grown); err != nil {
+			return 0, err
+		}
 	}
+	if !w.inHeaders.Load() {
+		return w.Conn.Read(p)
+	}
+	// Only now that more is wanted is it certain that those bytes were not a body.
+	if unusual := w.headers.Load() - usualHandshake; unusual > 0 {
+		w.listener.weigh(w, unusual*parsedPerByte)
+	}
+	n, err := w.Conn.Read(p)
+	w.headers.Add(int64(n))
+	w.heard.Store(int64(clock()))
 	return n, err
 }
 
-func (w *wire) Close() error {
-	w.lobby.leave(w)
-	return w.Conn.Close()
+// weighHeaders weighs a request's headers again, by what they have turned out to be.
+func weighHeaders(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		w := wireOf(r)
+		if w.inHeaders.Store(false); w.headers.Swap(0) > usualHandshake {
+			w.listener.weigh(w, headerBytes(r))
+		}
+		next.ServeHTTP(out, r)
+	})
+}
+
+func noteIdle(conn net.Conn, state http.ConnState) {
+	if state == http.StateIdle {
+		wireBelow(conn).inHeaders.Store(true)
+	}
 }
 
 // CloseWrite lets net/http end a response cleanly while a refused body is still arriving.
@@ -88,8 +127,7 @@ func (w *wire) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	if !w.corked {
 		w.mu.Unlock()
-		_ = w.SetWriteDeadline(time.Now().Add(stallTimeout)) // fails only once closed, as the write then does
-		return w.Conn.Write(p)
+		return w.writeAll(p)
 	}
 	defer w.mu.Unlock()
 	if w.buffer == nil {
@@ -101,6 +139,26 @@ func (w *wire) Write(p []byte) (int, error) {
 	}
 	w.collected = append(w.collected, p...)
 	return len(p), nil
+}
+
+// writeAll waits for the client, and for room.
+func (w *wire) writeAll(p []byte) (sent int, err error) {
+	for sent < len(p) && err == nil {
+		deadline, room := time.Now().Add(stallTimeout), w.room()
+		for pause := longer(0); room == 0 && time.Now().Before(deadline); pause = longer(pause) {
+			time.Sleep(pause)
+			room = w.room()
+		}
+		if room == 0 {
+			return sent, os.ErrDeadlineExceeded
+		}
+		_ = w.SetWriteDeadline(deadline) // fails only once closed, as the write then does
+		var n int
+		n, err = w.Conn.Write(p[sent:min(len(p), sent+room)])
+		w.wrote(n, 0)
+		sent += n
+	}
+	return sent, err
 }
 
 // send writes what has been collected, as far as the kernel takes it at once, and returns the rest.
@@ -118,5 +176,13 @@ func (w *wire) send() (rest []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
+	w.wrote(n, len(collected)-n)
 	return append([]byte(nil), collected[n:]...), nil
+}
+
+// sendRest waits until the kernel has taken what send left.
+func (w *wire) sendRest(rest []byte) error {
+	n, err := w.Conn.Write(rest)
+	w.wrote(n, 0)
+	return err
 }

@@ -1,11 +1,8 @@
 package gateway
 
 import (
-	"context"
 	"encoding/binary"
 	"math"
-	"runtime"
-	"sync"
 	"time"
 
 	"github.com/gobwas/ws"
@@ -20,7 +17,18 @@ const (
 	pingGap = 100 * time.Millisecond
 )
 
-var framing = &transcript.Framing{Header: func(dst []byte, size int) []byte { return appendHeader(dst, ws.OpText, size) }}
+// A pong echoes its ping, whose length says what it holds.
+const (
+	markPing = 8 // the transcript's mark for all that came before it
+	sizePing = 4 // the size of the large frame behind it, inside which no ping can come
+)
+
+var framing = &transcript.Framing{Header: func(dst []byte, size int) []byte {
+	if size > writeBytes {
+		dst = binary.BigEndian.AppendUint32(appendHeader(dst, ws.OpPing, sizePing), uint32(size))
+	}
+	return appendHeader(dst, ws.OpText, size)
+}}
 
 // appendHeader is ws.WriteHeader for a whole, unmasked frame, without its allocation for every token.
 func appendHeader(dst []byte, op ws.OpCode, size int) []byte {
@@ -56,8 +64,20 @@ func (s *socket) queuePing() {
 	s.pingDue = true
 }
 
-// Flush implements bridge.Sink. It becomes the writer, or leaves word for the one there is.
+// Flush implements bridge.Sink. A writer holds a buffer, and may have to wait for the store, so past a number of them the flusher does it.
 func (s *socket) Flush() {
+	writers := s.gateway.budget.writers
+	if writers.Short(s.holder) {
+		s.FlushLater()
+		return
+	}
+	writers.Add(s.holder, 1)
+	defer writers.Give(s.holder, 1)
+	s.flush()
+}
+
+// flush becomes the writer, or leaves word for the one there is.
+func (s *socket) flush() {
 	s.mu.Lock()
 	busy := s.writing || s.over
 	s.writing, s.again = true, busy
@@ -81,7 +101,13 @@ func (s *socket) FlushLater() {
 // write is the one path to the client, for frames of every kind. It never waits.
 func (s *socket) write() {
 	for round := 1; ; round++ {
-		mark, more, last, err := s.encode()
+		room := s.wire.room()
+		if room == 0 {
+			s.waitForRoom()
+			return
+		}
+		s.pause = 0
+		mark, more, last, err := s.encode(room)
 		var rest []byte
 		before := s.written.Swap(mark) // first, as the client's answer can overtake the return of the write
 		if err == nil {
@@ -113,10 +139,10 @@ func (s *socket) write() {
 }
 
 // encode passes one buffer of frames through TLS. It reports whether there are more, and whether the close frame was among them.
-func (s *socket) encode() (mark uint64, more, last bool, err error) {
+func (s *socket) encode(room int) (mark uint64, more, last bool, err error) {
 	buffer := writeBuffers.Get().(*writeBuffer)
 	defer writeBuffers.Put(buffer)
-	b := buffer[:0:writeBytes]
+	b := buffer[:0:room]
 
 	s.mu.Lock()
 	if !s.midFrame {
@@ -131,11 +157,12 @@ func (s *socket) encode() (mark uint64, more, last bool, err error) {
 		why = s.close(closeSlow)
 	}
 	last = closeIsDue && !batch.More
-	if pingDue || batch.Mark > s.pinged.Load() && (batch.Urgent || last || time.Since(s.pingedAt) >= pingGap) {
+	s.sincePing += len(b)
+	if pingDue || s.sincePing >= pingAfter || batch.Mark > s.pinged.Load() && (batch.Urgent || last || time.Since(s.pingedAt) >= pingGap) {
 		if s.midFrame {
 			s.queuePing()
 		} else {
-			b, s.pingedAt = binary.BigEndian.AppendUint64(appendHeader(b, ws.OpPing, 8), batch.Mark), time.Now()
+			b, s.pingedAt, s.sincePing = binary.BigEndian.AppendUint64(appendHeader(b, ws.OpPing, markPing), batch.Mark), time.Now(), 0
 			s.pinged.Store(batch.Mark)
 		}
 	}
@@ -159,15 +186,32 @@ func (s *socket) waitForClient(rest []byte, mark uint64, last bool) {
 		return
 	}
 	s.stalled.Go(func() {
-		_, err := s.wire.Conn.Write(rest)
+		err := s.wire.sendRest(rest)
 		if err == nil {
 			s.written.Store(mark)
 			s.heard.Store(true) // it reads, though a ping may be far behind in what it has yet to read
 		}
 		if !s.wrote(err, last) {
-			s.write()
+			s.yield()
+			s.Flush()
 		}
 	})
+}
+
+// waitForRoom stays the writer for a while, without a goroutine.
+func (s *socket) waitForRoom() {
+	s.pause = longer(s.pause)
+	s.gateway.budget.timers.after(s.pause, func() {
+		s.yield()
+		s.FlushLater()
+	})
+}
+
+// yield gives up the writer's part after a wait.
+func (s *socket) yield() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writing = false
 }
 
 // wrote reports whether that write was the end.
@@ -188,55 +232,4 @@ func (s *socket) stopWriting() {
 		close(s.goodbye)
 	}
 	s.over = true
-}
-
-// A flusher writes to the sockets of large audiences in turn. Frames that are
-// queued for a socket while it waits its turn share one write.
-type flusher struct {
-	mu      sync.Mutex
-	wake    sync.Cond
-	waiting []*socket // each at most once
-	stopped bool
-}
-
-func (f *flusher) add(s *socket) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.waiting = append(f.waiting, s)
-	f.wake.Signal()
-}
-
-// run works until ctx ends, on at most half the processors, which leaves the rest for the agent's streams.
-func (f *flusher) run(ctx context.Context) {
-	var workers sync.WaitGroup
-	for range max(1, runtime.GOMAXPROCS(0)/2) {
-		workers.Go(func() {
-			for s := f.next(); s != nil; s = f.next() {
-				s.mu.Lock()
-				s.listed = false
-				s.mu.Unlock()
-				s.Flush()
-			}
-		})
-	}
-	<-ctx.Done()
-	f.mu.Lock()
-	f.stopped = true
-	f.wake.Broadcast()
-	f.mu.Unlock()
-	workers.Wait()
-}
-
-func (f *flusher) next() *socket {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for len(f.waiting) == 0 {
-		if f.stopped {
-			return nil
-		}
-		f.wake.Wait()
-	}
-	s := f.waiting[0]
-	f.waiting[0], f.waiting = nil, f.waiting[1:]
-	return s
 }

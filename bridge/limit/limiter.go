@@ -3,15 +3,12 @@ package limit
 import (
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ttygate/ttygate/metrics"
 )
-
-// Unlimited is the total of a limiter that only counts.
-const Unlimited = math.MaxInt64
 
 // A Limiter bounds one resource, and gives each holder at most a quarter of it.
 // The holder "" has no such share. It is safe for concurrent use.
@@ -22,8 +19,8 @@ type Limiter struct {
 	memory     *Limiter // pays unitBytes for each unit; may be nil
 	unitBytes  int64
 
-	mu   sync.Mutex // taken before memory's
-	used int64
+	mu   sync.Mutex   // taken before memory's
+	used atomic.Int64 // changed only under mu
 	held map[string]int64
 }
 
@@ -49,7 +46,7 @@ func (l *Limiter) take(holder string, n, total int64) error {
 	case holder != "" && l.held[holder]+n > l.share():
 		l.metrics.OverShare[l.name].Inc()
 		return &Refusal{http.StatusTooManyRequests, fmt.Sprintf("this credential's holder has its share, a quarter, of %s", l.what), l.name}
-	case l.used+n > total:
+	case l.Used()+n > total:
 		l.metrics.Refusals[l.name].Inc()
 		return &Refusal{http.StatusServiceUnavailable, fmt.Sprintf("the gateway is at its limit of %s", l.what), l.name}
 	case l.memory != nil:
@@ -92,12 +89,13 @@ func (l *Limiter) Move(from, to string, n int64) {
 // Excess is how far a holder is into the last eighth of its share, and all holders into that of the total.
 // That eighth is for what is needed: whatever is merely useful should stop short of it, or be given back.
 func (l *Limiter) Excess(holder string) (own, all int64) {
-	if l.total == Unlimited {
-		return 0, 0
+	ample := l.share() - l.share()/8
+	if l.Used() <= ample {
+		return 0, 0 // without the lock, as every write to a client asks
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return max(0, l.held[holder]-(l.share()-l.share()/8)), max(0, l.used-(l.total-l.total/8))
+	return max(0, l.held[holder]-ample), max(0, l.Used()-(l.total-l.total/8))
 }
 
 // Short reports whether there is any Excess.
@@ -110,16 +108,12 @@ func (l *Limiter) Short(holder string) bool {
 func (l *Limiter) Total() int64 { return l.total }
 
 // Used is how much is taken.
-func (l *Limiter) Used() int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.used
-}
+func (l *Limiter) Used() int64 { return l.used.Load() }
 
 func (l *Limiter) share() int64 { return max(1, l.total/4) }
 
 func (l *Limiter) addLocked(holder string, n int64) {
-	if l.used += n; holder == "" {
+	if l.used.Add(n); holder == "" {
 		return
 	}
 	if l.held[holder] += n; l.held[holder] == 0 {

@@ -4,7 +4,10 @@ package nonblock
 
 import (
 	"syscall"
+	"time"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // The socket calls also skip the file layer's locks and permission checks.
@@ -33,4 +36,23 @@ func acknowledge(fd uintptr, delayNext bool) {
 	if set(1); delayNext {
 		set(0)
 	}
+}
+
+func queued(fd uintptr) int {
+	var info [unix.SK_MEMINFO_VARS]uint32 // see sock_diag(7); it stays zero if the call fails
+	size := uint32(unsafe.Sizeof(info))
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return int(info[unix.SK_MEMINFO_WMEM_QUEUED])
+}
+
+func silence(fd uintptr) (time.Duration, bool) {
+	info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return 0, false
+	}
+	return time.Duration(info.Last_data_recv) * time.Millisecond, info.Bytes_received > 0
+}
+
+func limitUnsent(fd uintptr, bytes int) {
+	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) // a sandbox may lack it
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -19,6 +20,9 @@ import (
 	"github.com/ttygate/ttygate/metrics"
 )
 
+// A download has a connection to the agent, whose file waits there, in the kernel.
+const downloadBytes = 384 << 10
+
 // Config is what an API is made from.
 type Config struct {
 	Authority *auth.Authority
@@ -31,6 +35,7 @@ type Config struct {
 
 	SpoolDir                                string
 	MaxMessage, MaxBuffer                   int64
+	MaxMemory                               int64 // for connections, turns and downloads; 0 is no limit
 	MaxSockets, MaxDownloads, MaxSpoolFiles int
 
 	Log     zerolog.Logger
@@ -46,7 +51,7 @@ type API struct {
 	Messages *schedule.Service
 	Access   *limit.Log
 
-	Sockets, Downloads, Buffer *limit.Limiter
+	Sockets, Downloads, Buffer, Memory *limit.Limiter
 }
 
 // New makes the parts, which do nothing of their own until Run.
@@ -60,9 +65,11 @@ func New(config Config) (a *API, err error) {
 		Downloads: limit.New("downloads", fmt.Sprintf("%d downloads", config.MaxDownloads), int64(config.MaxDownloads), m),
 		Buffer:    limit.New("buffer", "buffer memory (TTY_MAX_BUFFER)", config.MaxBuffer, m),
 	}
+	a.Memory = limit.New("memory", "memory for connections and turns (TTY_MAX_MEMORY)", cmp.Or(config.MaxMemory, math.MaxInt64), m)
+	a.Downloads.Costs(a.Memory, downloadBytes)
 	turns, schedules := config.Turns, config.Schedules
 	turns.Agent, turns.Store, turns.Spool, turns.Buffer, turns.Access, turns.Log, turns.Metrics = a.Agent, a.Store, a.Spool, a.Buffer, a.Access, a.Log, m
-	turns.Holder, turns.BeforeTurn = auth.Holder, func(ctx context.Context, conversation string, seq uint64) bool {
+	turns.Memory, turns.Holder, turns.BeforeTurn = a.Memory, auth.Holder, func(ctx context.Context, conversation string, seq uint64) bool {
 		return a.Messages.BeforeTurn(ctx, conversation, seq)
 	}
 	if a.Hub, err = bridge.NewHub(turns); err != nil {

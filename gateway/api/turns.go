@@ -23,14 +23,19 @@ var buffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
 // Upload spools a request's body, which the caller closes even after an error.
 func (a *API) Upload(c *Call, most int64) (*bridge.Spooled, error) {
 	body := a.Spool.New(c.Caller.Holder)
+	return body, c.Receive(body, most)
+}
+
+// Receive copies the request's body to the spool.
+func (c *Call) Receive(body *bridge.Spooled, most int64) error {
 	if c.R.ContentLength > most {
-		return body, bodyError(&http.MaxBytesError{Limit: most})
+		return bodyError(&http.MaxBytesError{Limit: most})
 	}
 	_ = http.NewResponseController(c.W).SetReadDeadline(time.Now().Add(uploadTimeout)) // fails only on a closed connection
 	buffer := buffers.Get().(*[16 << 10]byte)
 	defer buffers.Put(buffer)
 	_, err := io.CopyBuffer(body, http.MaxBytesReader(c.W, c.R.Body, most), buffer[:])
-	return body, bodyError(err)
+	return bodyError(err)
 }
 
 // isText says which of its two forms a turn's body has. It refuses what the agent would be sent garbled.
