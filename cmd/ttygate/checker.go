@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge/schedule"
 )
 
@@ -31,6 +33,26 @@ func (c *checker) note(name string, err error) {
 	if err != nil {
 		c.problems = append(c.problems, name+": "+err.Error())
 	}
+}
+
+// err names every bad setting at once.
+func (c *checker) err() error {
+	if len(c.problems) == 0 {
+		return nil
+	}
+	return errors.New("bad settings (see ttygate help):\n  " + strings.Join(c.problems, "\n  "))
+}
+
+// secret loads a setting, or its _FILE form. It returns nil only if it has noted a problem.
+func (c *checker) secret(name, value, file string, load func(value, file string) (*auth.Secret, error)) *auth.Secret {
+	secret, err := load(value, file)
+	if file != "" {
+		name += "_FILE"
+		c.require(name, err != nil || secret.First() != "", "names a file that holds no secret")
+		c.require(name, !slices.ContainsFunc(secret.Values(), inQuotes.MatchString), "has a line that "+quotesComplaint)
+	}
+	c.note(name, err)
+	return secret
 }
 
 func (c *checker) together(names string, values ...string) {
@@ -79,8 +101,8 @@ func (c *checker) duration(name, value string) time.Duration {
 	return d
 }
 
-func (c *checker) count(name, value string) int {
-	n, err := strconv.Atoi(value)
+func (c *checker) count(name, value string) int64 {
+	n, err := strconv.ParseInt(value, 10, 32)
 	c.require(name, err == nil && n > 0, "must be a whole number from 1")
 	return n
 }

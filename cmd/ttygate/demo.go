@@ -62,9 +62,10 @@ func runDemoAgent(ctx context.Context, env *environment) error {
 	if err != nil {
 		return fmt.Errorf("TTY_AGENT_URL: %w", err)
 	}
-	key, err := env.loadAgentKey()
-	if err != nil {
-		return fmt.Errorf("TTY_AGENT_KEY: %w", err)
+	var c checker
+	key := env.loadAgentKey(&c)
+	if err := c.err(); err != nil {
+		return err
 	}
 	agent, err := demo.Start(demo.Options{
 		Listen: address.Host, Key: key.First(), Pace: demoPace,

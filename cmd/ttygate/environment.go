@@ -64,25 +64,33 @@ type environment struct {
 	AbandonAfter string `envconfig:"TTY_ABANDON_AFTER" default:"1h" desc:"Cancel a turn once its conversation has had no socket for this long; 0 is at once"`
 	DrainTimeout string `envconfig:"TTY_DRAIN_TIMEOUT" default:"25s" desc:"How long running turns may take at shutdown"`
 	MaxMessage   string `envconfig:"TTY_MAX_MESSAGE" default:"33MiB" desc:"The largest message from a client"`
+	MaxMemory    string `envconfig:"TTY_MAX_MEMORY" desc:"The memory to stay within. The next three defaults shrink to fit it, and the limit on open files. Unset: the container's, or the machine's"`
 	MaxBuffer    string `envconfig:"TTY_MAX_BUFFER" default:"64MiB" desc:"Memory for bodies, pages and frames on their way"`
 	MaxSockets   string `envconfig:"TTY_MAX_SOCKETS" default:"10000" desc:"Open sockets"`
 	MaxTurns     string `envconfig:"TTY_MAX_TURNS" default:"256" desc:"Running turns"`
 	LogLevel     string `envconfig:"TTY_LOG_LEVEL" default:"info" desc:"debug, info, warn or error"`
 }
 
-// readEnvironment treats an empty value as unset, which is what Compose makes of a missing one.
+// readEnvironment treats an empty value as unset, which is what Compose makes of a missing one. It refuses one in quotes.
 func readEnvironment() (*environment, error) {
 	env := new(environment)
 	if err := envconfig.Process("", env); err != nil {
 		return nil, err
 	}
+	var c checker
 	for field, value := range reflect.ValueOf(env).Elem().Fields() {
 		if value.SetString(strings.TrimSpace(value.String())); value.String() == "" {
 			value.SetString(field.Tag.Get("default"))
 		}
+		c.require(field.Tag.Get("envconfig"), !inQuotes.MatchString(value.String()), quotesComplaint)
 	}
-	return env, nil
+	return env, c.err()
 }
+
+// No shell has read an --env-file of Docker's, so its quotes stay, and would become a part of a path or a token.
+var inQuotes = regexp.MustCompile(`^("[^"]*"|'[^']*')\s*(,|#|$)`)
+
+const quotesComplaint = "is in quotes, which would be a part of its value: take them out"
 
 func isSet(name string) bool { return strings.TrimSpace(os.Getenv(name)) != "" }
 

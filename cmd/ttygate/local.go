@@ -123,11 +123,9 @@ func administer(ctx context.Context, env *environment, method, command string, o
 }
 
 func firstToken(name, value, file string) (string, error) {
-	tokens, err := auth.LoadTokens(value, file)
-	if err != nil {
-		return "", fmt.Errorf("%s: %w", name, err)
-	}
-	return tokens.First(), nil
+	var c checker
+	tokens := c.secret(name, value, file, auth.LoadTokens)
+	return tokens.First(), c.err()
 }
 
 func runMCP(ctx context.Context, env *environment) error {

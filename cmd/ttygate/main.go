@@ -50,6 +50,18 @@ func main() {
 }
 
 func run(args []string) error {
+	command := strings.Join(args, " ")
+	switch command {
+	case "help", "-h", "-help", "--help":
+		return help(os.Stdout)
+	case "version", "-version", "--version":
+		_, err := fmt.Println("ttygate", version, runtime.Version())
+		return err
+	}
+	if len(args) == 2 && args[0] == "install" {
+		return install(args[1])
+	}
+
 	env, err := readEnvironment()
 	if err != nil {
 		return err
@@ -57,14 +69,11 @@ func run(args []string) error {
 	if len(args) > 0 && args[0] == "attach" {
 		return runAttach(env, args[1:])
 	}
-	if len(args) == 2 && args[0] == "install" {
-		return install(args[1])
-	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	switch command := strings.Join(args, " "); command {
+	switch command {
 	case "":
 		return serve(ctx, env, nil)
 	case "demo":
@@ -85,11 +94,6 @@ func run(args []string) error {
 		return drain(ctx, env)
 	case "backup":
 		return backup(ctx, env)
-	case "help", "-h", "-help", "--help":
-		return help(os.Stdout)
-	case "version", "-version", "--version":
-		_, err := fmt.Println("ttygate", version, runtime.Version())
-		return err
 	default:
 		return fmt.Errorf("unknown command %q: %w", command, errUsage)
 	}

@@ -7,8 +7,7 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
-	"github.com/rs/zerolog"
+	"github.com/ttygate/ttygate/bridge/limit"
 )
 
 const (
@@ -18,13 +17,21 @@ const (
 	worthReturning = 1 << 20
 )
 
-// tendMemory keeps the heap inside the container's limit, and returns memory to
-// the system once a load has passed. Left alone, Go takes minutes over that.
-func tendMemory(ctx context.Context, log zerolog.Logger) {
-	if _, err := memlimit.Set(memlimit.WithRatio(0.75)); err != nil { // the rest is for code and one mapped message
-		log.Debug().Err(err).Msg("no container memory limit")
+// tendMemory keeps Go's memory within what the rest leaves of the limit, and returns
+// memory to the system once a load has passed. Left alone, Go takes minutes over that.
+func tendMemory(ctx context.Context, l limits, shared *limit.Limiter) {
+	var goLimit int64
+	fit := func() {
+		const step = 1 << 20 // as each change stops the world
+		// An eighth is for SQLite, whose memory is not Go's, and for the pages of the program and of one mapped message.
+		// The kernel holds what is queued, and up to a third of what connections and turns cost.
+		want := max(l.memory/2, l.memory*7/8-l.queued-shared.Used()/3) / step * step
+		if want != goLimit && os.Getenv("GOMEMLIMIT") == "" {
+			goLimit = want
+			debug.SetMemoryLimit(want)
+		}
 	}
-
+	fit()
 	if os.Getenv("GOGC") == "" {
 		paceCollector(ctx, 0)
 	}
@@ -33,6 +40,7 @@ func tendMemory(ctx context.Context, log zerolog.Logger) {
 	var lastSecond, lastReturn uint64
 	var mostGoroutines int
 	everySecond(ctx, func() {
+		fit()
 		metrics.Read(samples)
 		allocated, live := samples[0].Value.Uint64(), samples[1].Value.Uint64()
 		goroutines := runtime.NumGoroutine()

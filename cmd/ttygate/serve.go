@@ -32,11 +32,12 @@ func serve(ctx context.Context, env *environment, listening func(s *settings, ma
 	if unknown := unknownSettings(); len(unknown) > 0 {
 		log.Warn().Strs("names", unknown).Msg("these are not settings, and are ignored; see ttygate help")
 	}
+	s.limits.log(log)
 	if err := prepareDataDir(s.dataDir); err != nil {
 		return fmt.Errorf("TTY_DATA_DIR: %w", err)
 	}
 
-	s.agent.Log, s.agent.Metrics = log, m
+	s.agent.Dial, s.agent.Log, s.agent.Metrics = dialAgent, log, m
 	agent := operator.New(s.agent)
 	defer agent.Close()
 
@@ -78,7 +79,6 @@ func serve(ctx context.Context, env *environment, listening func(s *settings, ma
 		edge.TLS, edge.TLSReady = source.TLSConfig(), source.Ready
 		defer start(source.Run)()
 	}
-	defer start(func(ctx context.Context) { tendMemory(ctx, log) })()
 	defer start(authority.Run)()
 	defer start(func(ctx context.Context) { reloadSecret(ctx, "TTY_AGENT_KEY_FILE", s.agentKey, log) })()
 	defer start(func(ctx context.Context) { reloadSecret(ctx, "TTY_EVENTS_SECRET_FILE", s.eventsSecret, log) })()
@@ -90,6 +90,7 @@ func serve(ctx context.Context, env *environment, listening func(s *settings, ma
 		return fmt.Errorf("%s: %w", store.File, err)
 	}
 	defer start(edge.Run)()
+	defer start(func(ctx context.Context) { tendMemory(ctx, s.limits, edge.Memory) })()
 
 	log.Info().Stringer("listen", main.Addr()).Stringer("admin", admin.Addr()).Bool("tls", s.useTLS).Str("version", version).Msg("listening")
 	if listening != nil {

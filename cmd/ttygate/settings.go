@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -30,6 +29,7 @@ type settings struct {
 	logLevel               zerolog.Level
 	useTLS                 bool
 	agentKey, eventsSecret *auth.Secret
+	limits                 limits
 
 	auth    auth.Config
 	certs   certs.Config
@@ -57,7 +57,6 @@ func (env *environment) check() (*settings, error) {
 	s.api.Turns = bridge.Config{
 		Handle: env.Handle, Name: env.Name, Description: env.Description,
 		AbandonAfter: c.duration("TTY_ABANDON_AFTER", env.AbandonAfter),
-		MaxTurns:     c.count("TTY_MAX_TURNS", env.MaxTurns),
 		TurnTimeout:  c.duration("TTY_TURN_TIMEOUT", cmp.Or(env.TurnTimeout, "0")),
 		MonthlyUSD:   c.dollars("TTY_MONTHLY_USD", env.MonthlyUSD),
 		Events:       env.EventsURL != "",
@@ -65,26 +64,22 @@ func (env *environment) check() (*settings, error) {
 	s.store = store.Config{
 		Dir: s.dataDir, Keep: c.duration("TTY_KEEP", cmp.Or(env.Keep, "0")), MaxHistory: c.size("TTY_MAX_HISTORY", env.MaxHistory, 64<<10, 512<<30),
 	}
-	s.api.MaxBuffer = c.size("TTY_MAX_BUFFER", env.MaxBuffer, 1<<20, 1<<40)
 	s.api.MaxMessage = c.size("TTY_MAX_MESSAGE", env.MaxMessage, 1<<10, bridge.MaxSpoolBytes/2) // it is spooled twice for a moment
-	s.api.SpoolDir, s.api.MaxSpoolFiles, s.api.MaxDownloads = s.dataDir, 2048, 256
-	s.api.MaxSockets = c.count("TTY_MAX_SOCKETS", env.MaxSockets)
+	s.api.SpoolDir = s.dataDir
 	s.gateway = gateway.Config{
 		Path: env.Path, Origins: c.origins("TTY_ORIGINS", env.Origins),
 		Console:      c.onOff("TTY_CONSOLE", env.Console),
 		Proxy:        env.OperatorToken != "" || env.OperatorTokenFile != "",
 		DrainTimeout: c.duration("TTY_DRAIN_TIMEOUT", env.DrainTimeout),
 	}
+	env.checkLimits(&c, s)
 	if s.useTLS && env.TLSCert == "" && len(s.certs.ACMEDomains) == 0 {
 		s.gateway.CAFile = certs.CAFile(s.dataDir)
 	}
 	c.require("TTY_PATH", socketPath.MatchString(env.Path) && path.Clean(env.Path) == env.Path, "must be a path such as /tty")
 	c.require("TTY_PATH", !ownPath.MatchString(env.Path), "is taken by another route")
 
-	if len(c.problems) > 0 {
-		return nil, errors.New("bad settings (see ttygate help):\n  " + strings.Join(c.problems, "\n  "))
-	}
-	return s, nil
+	return s, c.err()
 }
 
 var (
@@ -92,22 +87,29 @@ var (
 	ownPath    = regexp.MustCompile(`^/((client\.js|ai-sdk\.js|openapi\.json|v1/(tickets|conversations|schedules|usage))$|console/|gui/|v1/(conversations|subjects)/)`)
 )
 
-func (env *environment) checkAccess(c *checker, s *settings) {
-	tokens := func(name, value, file string) *auth.Secret {
-		secret, err := auth.LoadTokens(value, file)
-		if file != "" {
-			name += "_FILE"
-		}
-		c.note(name, err)
-		return secret
+func (env *environment) checkLimits(c *checker, s *settings) {
+	b := findBox()
+	if env.MaxMemory != "" {
+		b.memory = c.size("TTY_MAX_MEMORY", env.MaxMemory, 32<<20, 1<<40)
 	}
+	l := b.fit(
+		setting{"TTY_MAX_SOCKETS", c.count("TTY_MAX_SOCKETS", env.MaxSockets)},
+		setting{"TTY_MAX_TURNS", c.count("TTY_MAX_TURNS", env.MaxTurns)},
+		setting{"TTY_MAX_BUFFER", c.size("TTY_MAX_BUFFER", env.MaxBuffer, 1<<20, 1<<40)},
+	)
+	s.limits, s.api.MaxMemory, s.api.MaxBuffer, s.api.Turns.MaxTurns = l, l.shared, l.buffer, int(l.turns)
+	s.api.MaxSockets, s.api.MaxDownloads, s.api.MaxSpoolFiles = int(l.sockets), int(l.downloads), int(l.spoolFiles)
+	s.gateway.MaxConnections, s.gateway.MaxHandshakes, s.gateway.MaxQueued = int(l.connections), int(l.handshakes), l.queued
+}
+
+func (env *environment) checkAccess(c *checker, s *settings) {
 	s.auth = auth.Config{
-		Token:         tokens("TTY_TOKEN", env.Token, env.TokenFile),
-		NotifyToken:   tokens("TTY_NOTIFY_TOKEN", env.NotifyToken, env.NotifyTokenFile),
-		OperatorToken: tokens("TTY_OPERATOR_TOKEN", env.OperatorToken, env.OperatorTokenFile),
+		Token:         c.secret("TTY_TOKEN", env.Token, env.TokenFile, auth.LoadTokens),
+		NotifyToken:   c.secret("TTY_NOTIFY_TOKEN", env.NotifyToken, env.NotifyTokenFile, auth.LoadTokens),
+		OperatorToken: c.secret("TTY_OPERATOR_TOKEN", env.OperatorToken, env.OperatorTokenFile, auth.LoadTokens),
 		JWKSURL:       env.JWKSURL, Issuer: env.JWTIssuer, Audience: env.JWTAudience, DataDir: s.dataDir,
 	}
-	c.require("TTY_TOKEN", s.auth.Token == nil || s.auth.Token.First() != "",
+	c.require("TTY_TOKEN", env.Token+env.TokenFile != "",
 		"is required: make one with `openssl rand -hex 32`, or try `ttygate demo`")
 	c.together("TTY_JWKS_URL, TTY_JWT_ISSUER and TTY_JWT_AUDIENCE", env.JWKSURL, env.JWTIssuer, env.JWTAudience)
 	c.webURL("TTY_JWKS_URL", env.JWKSURL)
@@ -141,16 +143,16 @@ func (env *environment) checkAgent(c *checker, s *settings) {
 	} else if s.agent.Registry, err = operator.DefaultRegistry(); err != nil { // with a URL it would only give the agent's name
 		c.require("TTY_AGENT_URL", env.AgentURL != "", "or TTY_AGENT_REGISTRY must be set, as this account has no home folder")
 	}
-	s.agentKey, err = env.loadAgentKey()
-	c.note("TTY_AGENT_KEY", err)
+	s.agentKey = env.loadAgentKey(c)
 	s.agent.Key = s.agentKey.First
 }
 
-func (env *environment) loadAgentKey() (*auth.Secret, error) {
-	if env.AgentKey == "" && env.AgentKeyFile == "" {
-		return auth.LoadSecret(os.Getenv("MONO_AGENT_TUI_API_KEY"), "")
+func (env *environment) loadAgentKey(c *checker) *auth.Secret {
+	key := env.AgentKey
+	if key == "" && env.AgentKeyFile == "" {
+		key = os.Getenv("MONO_AGENT_TUI_API_KEY")
 	}
-	return auth.LoadSecret(env.AgentKey, env.AgentKeyFile)
+	return c.secret("TTY_AGENT_KEY", key, env.AgentKeyFile, auth.LoadSecret)
 }
 
 func (env *environment) checkMessages(c *checker, s *settings) {
@@ -158,11 +160,10 @@ func (env *environment) checkMessages(c *checker, s *settings) {
 	c.webURL("TTY_FALLBACK_URL", env.FallbackURL)
 	c.webURL("TTY_EVENTS_URL", env.EventsURL)
 	c.together("TTY_EVENTS_URL and TTY_EVENTS_SECRET", env.EventsURL, cmp.Or(env.EventsSecret, env.EventsSecretFile))
-	secret, err := auth.LoadSecret(env.EventsSecret, env.EventsSecretFile)
-	if err == nil && env.EventsSecret+env.EventsSecretFile != "" {
-		err = schedule.CheckEventsSecret(secret.First())
+	secret := c.secret("TTY_EVENTS_SECRET", env.EventsSecret, env.EventsSecretFile, auth.LoadSecret)
+	if secret.First() != "" {
+		c.note("TTY_EVENTS_SECRET", schedule.CheckEventsSecret(secret.First()))
 	}
-	c.note("TTY_EVENTS_SECRET", err)
 	s.eventsSecret, s.api.Schedules.EventsSecret = secret, secret.First
 
 	zone, err := schedule.LoadZone(env.Timezone)

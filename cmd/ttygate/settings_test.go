@@ -2,7 +2,9 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator"
+	"github.com/ttygate/ttygate/gateway"
 )
 
 const goodToken = "good-token-0123456789"
@@ -22,6 +25,7 @@ func settingsFrom(t *testing.T, given map[string]string) (*settings, error) {
 			t.Setenv(name, "")
 		}
 	}
+	t.Setenv("TTY_MAX_MEMORY", "4GiB")
 	t.Setenv("HOME", "/home/user")
 	t.Setenv("XDG_STATE_HOME", "")
 	t.Setenv("TTY_TOKEN", goodToken)
@@ -30,7 +34,7 @@ func settingsFrom(t *testing.T, given map[string]string) (*settings, error) {
 	}
 	env, err := readEnvironment()
 	if err != nil {
-		t.Fatal(err)
+		return nil, err
 	}
 	return env.check()
 }
@@ -40,9 +44,9 @@ func TestDefaultsAreSafeAndSurviveEmptyValues(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := []any{s.useTLS, s.gateway.Proxy, s.listen, s.adminListen, s.dataDir, s.agent.Registry, s.api.Turns.MaxTurns, s.api.MaxMessage, s.api.Turns.AbandonAfter}
+	got := []any{s.useTLS, s.gateway.Proxy, s.listen, s.adminListen, s.dataDir, s.agent.Registry, s.api.MaxBuffer, s.api.MaxMessage, s.api.Turns.AbandonAfter}
 	registry, _ := operator.DefaultRegistry()
-	want := []any{true, false, ":8090", "127.0.0.1:8091", "/home/user/.local/state/ttygate", registry, 256, int64(33 << 20), time.Hour}
+	want := []any{true, false, ":8090", "127.0.0.1:8091", "/home/user/.local/state/ttygate", registry, int64(64 << 20), int64(33 << 20), time.Hour}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v\nwant %v", got, want)
 	}
@@ -83,6 +87,64 @@ func TestBadSettingsAreAllNamedAndNoSecretIsShown(t *testing.T) {
 		if !regexp.MustCompile(`(?m)^  ` + name + `\b`).MatchString(err.Error()) {
 			t.Errorf("%s is not named in: %v", name, err)
 		}
+	}
+}
+
+func TestQuotesAndEmptySecretFilesStopEveryCommand(t *testing.T) {
+	file := func(content string) string {
+		path := filepath.Join(t.TempDir(), "secret")
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	for _, test := range []struct{ command, name, value, cause string }{
+		{"", "TTY_DATA_DIR", `"/data"`, "quotes"},
+		{"", "TTY_TOKEN", `'SECRET-0123456789abc'`, "quotes"},
+		{"", "TTY_TLS_HOSTS", `"a.test", "b.test"`, "quotes"},
+		{"", "TTY_NAME", `"" # none`, "quotes"},
+		{"health", "TTY_ADMIN_LISTEN", `"127.0.0.1:1"`, "quotes"},
+		{"attach", "TTY_TOKEN", `"SECRET-0123456789abc"`, "quotes"},
+		{"", "TTY_NOTIFY_TOKEN_FILE", file(`"SECRET-0123456789abc"`), "quotes"},
+		{"", "TTY_OPERATOR_TOKEN_FILE", file("\n"), "no secret"},
+		{"", "TTY_AGENT_KEY_FILE", file("\r\n"), "no secret"},
+		{"", "TTY_EVENTS_SECRET_FILE", file(""), "no secret"},
+		{"mcp", "TTY_NOTIFY_TOKEN_FILE", file("# to come\n"), "no secret"},
+		{"drain", "TTY_TOKEN_FILE", file("\n"), "no secret"},
+	} {
+		t.Run(test.command+" "+test.name, func(t *testing.T) {
+			_, _ = settingsFrom(t, map[string]string{"TTY_TOKEN": "", test.name: test.value}) // only for the environment
+			err := fmt.Sprint(run(strings.Fields(test.command)))
+			if !regexp.MustCompile(test.name+" .*"+test.cause).MatchString(err) || strings.Contains(err, "SECRET-") {
+				t.Errorf("got %s", err)
+			}
+		})
+	}
+	if _, err := settingsFrom(t, map[string]string{"TTY_DESCRIPTION": `"Ops" knows the word "no"`}); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestDefaultsFitAnyBoxAndSettingsWin(t *testing.T) {
+	fit := func(b box) limits {
+		return b.fit(setting{"TTY_MAX_SOCKETS", 10_000}, setting{"TTY_MAX_TURNS", 256}, setting{"TTY_MAX_BUFFER", 64 << 20})
+	}
+	_, _ = settingsFrom(t, nil) // only for the environment
+	if chart, large := fit(box{384 << 20, 65536}), fit(box{1 << 30, 16384}); chart.sockets != 10_000 || large.sockets+large.turns+large.buffer>>20 != 10_000+256+64 {
+		t.Errorf("the chart has %+v, and a large box %+v", chart, large)
+	}
+	for memory := int64(48 << 20); memory < 4<<30; memory += memory / 3 {
+		for files := int64(256); files < 1<<20; files += files / 3 {
+			l := fit(box{memory, files})
+			if programBytes+l.shared+l.queued+l.buffer*3/2 > memory || programFiles+l.connections+2*l.turns+l.downloads+l.spoolFiles > files ||
+				l.sockets < 16 || l.turns < 4 || l.overfull != nil {
+				t.Fatalf("%+v", l)
+			}
+		}
+	}
+	t.Setenv("TTY_MAX_SOCKETS", "10000")
+	if l := fit(box{64 << 20, 1024}); l.sockets != 10_000 || l.connections < l.sockets || l.shared < l.sockets*gateway.SocketBytes || len(l.overfull) != 1 {
+		t.Errorf("with a setting: %+v", l)
 	}
 }
 

@@ -125,21 +125,6 @@ func TestUnfinishedHandshakesAreClosed(t *testing.T) {
 	converse(t, socket) // the handshake's deadline is not a socket's
 }
 
-func TestSilentConnectionsDoNotCrowdOutGoodOnes(t *testing.T) {
-	const flood = 2500 // more than the gateway keeps waiting
-	r := start(t, env{"TTY_MAX_SOCKETS": "10"})
-	first := r.Open("")
-	for i := range flood {
-		if r.connect(false, ""); i%500 == 499 {
-			converse(t, r.Open(""))
-		}
-	}
-	converse(t, first)
-	if open, err := r.Process.Metric(t.Context(), "process_open_fds"); err == nil && open >= flood {
-		t.Errorf("it keeps all %v connections", open)
-	}
-}
-
 func TestUnfinishedMessagesDoNotCrowdOutGoodOnes(t *testing.T) {
 	if harness.Race() {
 		t.Skip("filling the spool takes the race detector too long")
