@@ -16,12 +16,22 @@ const (
 func (s *Store) Backup(w io.Writer, begin func(size int64)) error {
 	s.copying.Lock()
 	defer s.copying.Unlock()
-	if err := s.checkpointAll("PASSIVE"); err != nil {
+	err := s.commit(func() error {
+		err := s.flushLocked("PASSIVE")
+		s.frozen = err == nil
+		return err
+	})
+	if err != nil {
 		return err
 	}
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.frozen = false
+	}()
 	size, rest := sizeOf(s.path), int64(backupMarkAt+len(backupMark))
 	begin(size)
-	_, err := io.Copy(w, io.MultiReader(io.NewSectionReader(s.file, 0, backupMarkAt), strings.NewReader(backupMark), io.NewSectionReader(s.file, rest, size-rest)))
+	_, err = io.Copy(w, io.MultiReader(io.NewSectionReader(s.file, 0, backupMarkAt), strings.NewReader(backupMark), io.NewSectionReader(s.file, rest, size-rest)))
 	return err
 }
 

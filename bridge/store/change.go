@@ -65,7 +65,7 @@ var (
 
 // Write commits a change.
 func (s *Store) Write(c *Change) error {
-	err := s.write(func() error {
+	err := s.write(c.Size(), func() error {
 		row, bytes := s.rowLocked(c)
 		if bytes <= maxJournaledBytes && (&Tx{store: s}).exec(journalChange, row...) {
 			if s.journaled++; s.journaled >= maxJournaled {
@@ -78,7 +78,7 @@ func (s *Store) Write(c *Change) error {
 			return nil
 		})
 	})
-	if s.unsynced.Store(true); c.Event.Body != "" {
+	if c.Event.Body != "" {
 		signal(s.Events)
 	}
 	return err
@@ -90,7 +90,7 @@ func (tx *Tx) Write(c *Change) { tx.apply(tx.store.rowLocked(c)) }
 func (tx *Tx) apply(row []any, bytes int) {
 	const indexPages = 8
 	tx.exec(applyChange, row...)
-	if s := tx.store; s.untended < stepBytes {
+	if s := tx.store; s.untended < largeBytes {
 		s.untended += bytes + indexPages*pageBytes
 	} else {
 		s.untended = 0

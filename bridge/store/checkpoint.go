@@ -23,35 +23,31 @@ func (s *Store) Purge() error {
 func (s *Store) emptyLog() error {
 	s.copying.Lock()
 	defer s.copying.Unlock()
-	return s.checkpointAll("TRUNCATE")
+	return s.commit(func() error { return s.flushLocked("TRUNCATE") })
 }
 
-// checkpointAll is for the holder of copying.
-func (s *Store) checkpointAll(mode string) error {
-	return s.commit(func() error {
-		caughtUp := s.transactLocked(func(*Tx) error { return nil })
-		return cmp.Or(s.checkpointLocked(mode), caughtUp) // on a full disk, that makes room for the next attempt
-	})
+// flushLocked checkpoints even if catching up fails: on a full disk, that makes room for the next attempt.
+func (s *Store) flushLocked(mode string) error {
+	caughtUp := s.transactLocked(func(*Tx) error { return nil })
+	return cmp.Or(s.checkpointLocked(mode), caughtUp)
 }
 
-func (s *Store) checkpointIfDue() {
+// checkpointIfDue returns how many pages are left in the log.
+func (s *Store) checkpointIfDue() (logged int) {
 	s.mu.Lock()
-	logged := s.loggedPagesLocked()
+	logged, frozen := s.loggedPagesLocked(), s.frozen
 	s.mu.Unlock()
-	if logged >= checkpointPages || logged >= checkpointPages/4 && s.tight.Load() {
-		_ = s.wal.Sync() // now, rather than under the lock
-		if isFull(s.tryCheckpoint("PASSIVE")) {
-			s.spendReserve()
-		}
+	if frozen || logged < checkpointPages/4 || logged < checkpointPages && !s.tight.Load() {
+		return logged
 	}
+	_ = s.wal.Sync() // now, rather than under the lock
+	if isFull(s.checkpoint("PASSIVE")) {
+		s.spendReserve()
+	}
+	return 0
 }
 
-// tryCheckpoint does nothing during a backup.
-func (s *Store) tryCheckpoint(mode string) error {
-	if !s.copying.TryLock() {
-		return nil
-	}
-	defer s.copying.Unlock()
+func (s *Store) checkpoint(mode string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.checkpointLocked(mode)
@@ -65,8 +61,11 @@ func (s *Store) loggedPagesLocked() int {
 	return logged
 }
 
-// checkpointLocked goes on after a failed scrub, as it may be what makes room for the next.
+// checkpointLocked does nothing during a backup. It goes on after a failed scrub, as it may be what makes room for the next.
 func (s *Store) checkpointLocked(mode string) error {
+	if s.frozen {
+		return nil
+	}
 	tx, scrubbed := Tx{store: s}, s.scrubLocked()
 	tx.exec("PRAGMA wal_checkpoint(" + mode + ")")
 	return cmp.Or(tx.err, scrubbed)

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"math"
 	"os"
 	"syscall"
@@ -12,11 +11,13 @@ import (
 const (
 	// What history leaves free, or a third of a small disk. The largest frames fit in it, in the log and in the file.
 	headroomBytes = 32 << 20
-	tightBytes    = 4 * headroomBytes
+	// With less than tightBytes free, every write makes room first. A large one always does.
+	tightBytes = 4 * headroomBytes
+	largeBytes = 1 << 20
 	// The reserve covers the log, and the copying of it into the file.
 	reserveBytes = 2 * checkpointPages * pageBytes
-	// Turns wait in memory for this long before history pays for a disk that something else keeps full.
-	momentSeconds = 30
+	// What may be added to a disk that something else has filled, before history gives way to it.
+	graceBytes = reserveBytes / 4
 )
 
 func sizeOf(path string) int64 {
@@ -47,9 +48,26 @@ func (tx *Tx) overCeiling() int64 {
 	s, free := tx.store, tx.store.freeDisk()
 	size, used := tx.fileBytes()
 	room := free + sizeOf(s.path)
-	s.ceiling = max(room-min(headroomBytes, room/3), min(s.ceiling, size+reserveBytes/4))
+	s.ceiling = max(room-min(headroomBytes, room/3), min(s.ceiling, size+graceBytes))
 	s.tight.Store(free < tightBytes)
 	return used - s.ceiling
+}
+
+// makeRoom has history give way until so many more bytes fit below the ceiling, unless the disk would still lack room
+// for them in both the log and the file. A log that cannot be copied would stop all writes for good, deletions too.
+func (s *Store) makeRoom(bytes int64) (fits bool) {
+	for more := true; more; {
+		logged := int64(s.checkpointIfDue()) * pageBytes
+		fits = true // if the disk fails, the write says how
+		more = s.step(func(tx *Tx) bool {
+			size, used := tx.fileBytes()
+			excess := min(max(0, tx.overCeiling()+bytes), tx.number("SELECT history_bytes FROM totals"))
+			growth, logGrowth := max(size, used+bytes-excess)-sizeOf(s.path), max(0, logged+bytes-sizeOf(s.path+"-wal"))
+			fits = bytes <= largeBytes && growth <= graceBytes || growth+logGrowth+largeBytes <= s.freeDisk()+sizeOf(s.reservePath())
+			return fits && tx.trimLargest(excess)
+		})
+	}
+	return fits
 }
 
 func (s *Store) reservePath() string { return s.path + "-reserve" }
@@ -57,8 +75,7 @@ func (s *Store) reservePath() string { return s.path + "-reserve" }
 // spendReserve answers a full disk. The checkpoint lets the log be written from its start again.
 func (s *Store) spendReserve() {
 	_ = os.Remove(s.reservePath())
-	_ = s.tryCheckpoint("PASSIVE") // the write that follows says whether it helped
-	signal(s.busy)
+	_ = s.checkpoint("PASSIVE") // the write that follows says whether it helped
 }
 
 // restoreReserve sets the reserve aside, once the disk has room to spare.
@@ -77,25 +94,12 @@ func (s *Store) restoreReserve() {
 	}
 }
 
-// GiveWay hands some disk back, and reports whether it could: first half of the reserve, and then history.
-func (s *Store) GiveWay() (freed bool) {
+// GiveWay takes a step towards handing disk back, and reports whether it could: first half of the reserve, and then history.
+func (s *Store) GiveWay() bool {
 	if sizeOf(s.reservePath()) > reserveBytes/2 {
 		return os.Truncate(s.reservePath(), reserveBytes/2) == nil
 	}
-	if !s.copying.TryLock() { // the file cannot shrink during a backup
-		return false
-	}
-	defer s.copying.Unlock()
-	return s.commit(func() error {
-		if err := s.checkpointLocked("PASSIVE"); err != nil {
-			return err
-		}
-		return cmp.Or(s.transactLocked(func(tx *Tx) error {
-			if freed = tx.shrink(stepBytes / pageBytes); !freed && tx.trimLargest(stepBytes) {
-				freed = true
-				tx.shrink(0)
-			}
-			return nil
-		}), s.checkpointLocked("PASSIVE"))
-	}) == nil && freed
+	// The file shrinks only at a checkpoint, and so not during a backup.
+	checkpoint := func() bool { return s.commit(func() error { return s.checkpointLocked("PASSIVE") }) == nil }
+	return checkpoint() && s.step(func(tx *Tx) bool { return !s.frozen && (tx.shrink(0) || tx.trimLargest(stepBytes)) }) && checkpoint()
 }

@@ -71,8 +71,9 @@ type Store struct {
 	busy     chan struct{} // wakes Run; never closed
 	unsynced atomic.Bool
 	tight    atomic.Bool // the disk is nearly full
-	wasFull  atomic.Bool // a write has failed for that since Run last looked
-	copying  sync.Mutex  // a backup reads the file, and a checkpoint writes it; taken before mu
+
+	copying   sync.Mutex // held for a backup; taken before mu
+	admitting sync.Mutex // see write; taken before mu
 
 	mu         sync.Mutex // guards the fields below, and is held for each transaction
 	db         *sql.DB
@@ -82,6 +83,7 @@ type Store struct {
 	untended   int             // about the bytes logged since Run was last woken
 	ceiling    int64           // history gives way rather than let the file grow past this
 	unscrubbed map[uint32]bool // pages
+	frozen     bool            // a backup reads the file, so no checkpoint may write it
 	scratch    []byte
 
 	laterMu sync.Mutex // guards later; taken after mu
@@ -211,7 +213,7 @@ func (s *Store) Run(ctx context.Context) {
 	seconds, minutes := time.NewTicker(time.Second), time.NewTicker(time.Minute)
 	defer seconds.Stop()
 	defer minutes.Stop()
-	for fullSeconds := 0; ctx.Err() == nil; {
+	for ctx.Err() == nil {
 		for s.tend() && ctx.Err() == nil {
 			runtime.Gosched() // or the lock would be taken again before a waiting turn has woken
 		}
@@ -222,24 +224,13 @@ func (s *Store) Run(ctx context.Context) {
 			if s.unsynced.Load() {
 				_ = s.Sync() // logged
 			}
-			if fullSeconds++; !s.wasFull.Swap(false) {
-				fullSeconds = 0
-				s.restoreReserve()
-			} else if fullSeconds > momentSeconds {
-				s.GiveWay()
-			}
+			s.restoreReserve()
 		case <-minutes.C:
 			if s.config.Keep > 0 && !s.tight.Load() { // what has expired must leave an idle log too
-				_ = s.tryCheckpoint("TRUNCATE") // the next write reports a failing disk
+				_ = s.checkpoint("TRUNCATE") // the next write reports a failing disk
 			}
 		}
 	}
-}
-
-// tend does a step of what is due, and reports whether there may be more.
-func (s *Store) tend() (more bool) {
-	defer s.checkpointIfDue()
-	return s.trim()
 }
 
 func signal(c chan struct{}) {

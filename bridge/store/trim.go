@@ -7,31 +7,39 @@ import (
 )
 
 const (
-	// One step of trimming holds the lock for about this much at most.
-	stepConversations, stepChunks, stepBytes = 64, 256, 1 << 20
+	// One step of trimming holds the lock for about this much at most, and needs as much of the log.
+	stepConversations, stepChunks, stepBytes = 64, 256, 256 << 10
 	// Free pages beyond these go back to the file system.
 	sparePages = 4096
 )
 
-// trim does a step of the trimming that is due, and reports whether there may be more.
-func (s *Store) trim() (more bool) {
+// tend does a step of the housekeeping that is due, and reports whether there may be more.
+func (s *Store) tend() (more bool) {
+	defer s.checkpointIfDue()
+	return s.step(func(tx *Tx) bool {
+		excess := max(tx.number("SELECT history_bytes FROM totals")-s.config.MaxHistory, tx.overCeiling())
+		return tx.trimLargest(excess) || s.config.Keep > 0 && tx.trimOlder(s.config.Keep) ||
+			tx.exec("DELETE FROM posts WHERE key IN (SELECT key FROM posts WHERE at < ? LIMIT 1000)", now()-rememberFor.Microseconds()) ||
+			tx.shrink(sparePages)
+	})
+}
+
+// step reports whether some deleting was done and committed. It logs a failure.
+func (s *Store) step(work func(*Tx) (done bool)) (done bool) {
 	err := s.commit(func() error {
 		return s.transactLocked(func(tx *Tx) error {
-			excess := max(tx.number("SELECT history_bytes FROM totals")-s.config.MaxHistory, tx.overCeiling())
-			more = tx.trimLargest(excess) || s.config.Keep > 0 && tx.trimOlder(s.config.Keep) ||
-				tx.exec("DELETE FROM posts WHERE key IN (SELECT key FROM posts WHERE at < ? LIMIT 1000)", now()-rememberFor.Microseconds()) ||
-				tx.shrink(sparePages)
+			done = work(tx)
 			return nil
 		})
 	})
-	return more && err == nil
+	return done && err == nil
 }
 
 // shrink hands a step of free pages back to the file system, if there are more than so many.
 func (tx *Tx) shrink(spare int64) (shrunk bool) {
 	free := tx.number("PRAGMA freelist_count")
 	if free > spare {
-		tx.exec("PRAGMA incremental_vacuum(256)")
+		tx.exec("PRAGMA incremental_vacuum(64)")
 	}
 	return free > spare && tx.number("PRAGMA freelist_count") < free
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"net/http"
+	"syscall"
 	"time"
 )
 
@@ -36,8 +37,7 @@ func Read[T any](s *Store, query func(*Tx) T) (found T, err error) {
 // Update commits a change, unless that returns an error. It may call change again, after making room on a full disk.
 // Every error is a *limit.Refusal.
 func (s *Store) Update(change func(*Tx) error) error {
-	defer s.unsynced.Store(true)
-	return s.write(func() error { return s.transactLocked(change) })
+	return s.write(0, func() error { return s.transactLocked(change) })
 }
 
 // Later makes a change within a second, and before any other. A crash may undo it.
@@ -49,10 +49,15 @@ func (s *Store) Later(change func(*Tx)) {
 	}
 }
 
-// write commits something new. Near the end of the disk it does the housekeeping first, which must not fall behind there.
-func (s *Store) write(attemptLocked func() error) error {
-	if s.tight.Load() {
-		s.tend()
+// write commits about so many new bytes. Where they might fill the disk, it makes room first, for one write at a time.
+func (s *Store) write(bytes int, attemptLocked func() error) error {
+	defer s.unsynced.Store(true)
+	if s.tight.Load() || bytes > largeBytes {
+		s.admitting.Lock()
+		defer s.admitting.Unlock()
+		if !s.makeRoom(int64(bytes)) {
+			return s.refusal(syscall.ENOSPC)
+		}
 	}
 	return s.commit(attemptLocked)
 }
@@ -67,9 +72,7 @@ func (s *Store) commit(attemptLocked func() error) error {
 	err := attempt()
 	if isFull(err) {
 		s.spendReserve()
-		if err = attempt(); isFull(err) {
-			s.wasFull.Store(true)
-		}
+		err = attempt()
 	}
 	return s.refusal(err)
 }

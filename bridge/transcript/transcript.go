@@ -43,9 +43,9 @@ type Transcript struct {
 
 	mu       sync.Mutex // guards the fields below and the readers; held across calls to the store
 	head     store.Head
-	tail     store.Chunk     // not yet written
-	progress store.Entry     // the running turn, if the next write should update it
-	failed   []*store.Change // to be written again, in order
+	tail     store.Chunk    // not yet written
+	progress store.Entry    // the running turn, if the next write should update it
+	failed   []failedChange // to be written again, in order
 	cache    []cachedChunk
 	debts    []*debt // in order
 	erased   bool    // so nothing more is written
@@ -266,47 +266,6 @@ func (t *Transcript) writeLocked(change *store.Change) {
 	mayWrite := len(t.failed) == 0 || change.Entry.Cause != "" && t.retryLocked() == nil
 	if !t.erased && (!mayWrite || t.set.Store.Write(change) != nil) {
 		t.keepLocked(change)
-	}
-}
-
-// keepLocked keeps what memory allows of a change that the disk has not taken. The middles of turns may fill half of it,
-// and their inputs and results three quarters. The rest is for their seq and usage alone.
-func (t *Transcript) keepLocked(change *store.Change) {
-	fits := func(quarters int64) bool {
-		return t.set.failed.Load()+int64(change.Size()) <= t.set.MaxMemory/4*quarters
-	}
-	e := &change.Entry
-	middle := len(change.Chunk.Lines) > 0 && e.Cause == "" && change.Title == nil
-	if middle && !fits(2) || !fits(3) {
-		t.lose(change.Chunk, "the disk fails, and memory is short")
-		change.Chunk, e.Text, e.Reply, e.Parts, e.Owed = store.Chunk{}, "", "", "", e.Owed && e.Cause == ""
-		if middle || !fits(4) {
-			return
-		}
-	}
-	t.failed = append(t.failed, change)
-	t.set.failed.Add(int64(change.Size()))
-}
-
-func (t *Transcript) retryLocked() error {
-	for len(t.failed) > 0 {
-		if err := t.set.Store.Write(t.failed[0]); err != nil {
-			return err
-		}
-		t.forgetFailedLocked()
-	}
-	return nil
-}
-
-func (t *Transcript) forgetFailedLocked() {
-	t.set.failed.Add(-int64(t.failed[0].Size()))
-	t.failed[0], t.failed = nil, t.failed[1:]
-}
-
-func (t *Transcript) lose(k store.Chunk, why string) {
-	if k.First > 0 {
-		t.set.Metrics.FramesLost.Add(float64(k.Last - k.First + 1))
-		t.set.Log.Error().Str("conversation", t.head.Conversation).Uint64("from", k.First).Uint64("to", k.Last).Str("cause", why).Msg("frames are lost")
 	}
 }
 

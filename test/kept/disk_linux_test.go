@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -94,6 +95,25 @@ func TestHistoryGivesWayBeforeAnythingIsRefused(t *testing.T) {
 	v.equal("small", replies(v.visit(full("small")+"&after=0")), "[spared]")
 	frames := v.visit(full("large") + "&last=100")
 	v.equal("large", []string{frames[0].Type, frames[1].Text, frames.Last().Reply}, "[gap held last]")
+}
+
+// A log that has no room to be copied, or a row that has none to be deleted, would stop all writes for good.
+func TestLargeRepliesNeverJamASmallDisk(t *testing.T) {
+	t.Parallel()
+	v := startOnVolume(t, "12m")
+	v.turn("old", "echo spared")
+	v.turn("huge", "reply 3000000")
+	v.equal("a reply that the disk has no room for is refused", v.Metric("ttygate_store_errors_total") > 0, true)
+	var clients sync.WaitGroup
+	for i := range 8 {
+		clients.Go(func() {
+			_, _ = v.Process.Do(t.Context(), http.MethodPost, fmt.Sprint("/v1/conversations/", i, "/turns"), object{"text": "reply 1200000"})
+		})
+	}
+	clients.Wait()
+	v.post("old", "accepted")
+	v.equal("stored turns", v.ok(http.MethodGet, "/v1/usage?by=subject", nil).Get("usage.0.turns"), 9)
+	v.equal("old", replies(v.visit(full("old")+"&after=0")), "[spared]")
 }
 
 func TestDiskThatIsFilledForAMomentCostsNoHistory(t *testing.T) {
