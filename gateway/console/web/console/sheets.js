@@ -6,6 +6,8 @@ const SHEET_ENTRIES = 50;
 const MAX_SHEETS = 100; // a page may stay open for weeks
 
 export class Sheets {
+  /** @type {HTMLElement | null} The entry with which the oldest whole turn or message begins. */ first = null;
+
   #list;
   #seq = 0; // for the next entry
   #cut = false; // the top may be the middle of a turn
@@ -16,11 +18,6 @@ export class Sheets {
     this.clear();
   }
 
-  /** The entry with which the oldest whole turn or message begins. */
-  get first() {
-    return /** @type {HTMLElement | null} */ (this.#list.querySelector("[data-seq]"));
-  }
-
   /** @param {number} seq Of the turn or message that begins with the next entry. */
   begin(seq) {
     this.#seq = seq;
@@ -28,16 +25,20 @@ export class Sheets {
 
   /** @template {HTMLElement} T @param {T} entry */
   add(entry) {
-    if (this.#seq) entry.dataset.seq = String(this.#seq);
-    this.#seq = 0;
     let sheet = this.#list.lastElementChild;
     if (!sheet || sheet.childElementCount >= SHEET_ENTRIES) {
       if (this.#list.childElementCount >= MAX_SHEETS) {
         this.#list.firstElementChild?.remove();
         this.#cut = true;
+        this.first &&= this.#list.querySelector("[data-seq]");
       }
       markFull(sheet);
       sheet = this.#list.appendChild(el("div", "sheet"));
+    }
+    if (this.#seq) {
+      entry.dataset.seq = String(this.#seq);
+      this.first ??= entry;
+      this.#seq = 0;
     }
     return sheet.appendChild(entry);
   }
@@ -52,10 +53,12 @@ export class Sheets {
     }
     markFull(older.#list.lastElementChild);
     this.#list.prepend(...older.#list.children);
+    this.first = older.first ?? first;
   }
 
   clear() {
     this.#list.replaceChildren();
+    this.first = null;
   }
 }
 
