@@ -12,7 +12,10 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-const scrollToTop = `document.querySelector("main").scrollTop = 0`
+const (
+	scrollToTop = `document.querySelector("main").scrollTop = 0`
+	atEnd       = `((m) => m.scrollHeight - m.scrollTop - m.clientHeight < 2)(document.querySelector("main"))`
+)
 
 // scrollsBackTo scrolls up until the page begins with this input.
 func (p *tab) scrollsBackTo(text string) *tab {
@@ -35,7 +38,7 @@ func TestScrollingUpLoadsOlderTurnsWithoutAJump(t *testing.T) {
 	s.Open("conversation_id=c").Turn("tools")
 	s.converse("c", 31, 75)
 	for name, anchoring := range map[string]string{"as Chromium": "auto", "as Safari, which does not anchor": "none"} {
-		p := s.signIn(t).shows(".reply", numbers(56, 75))
+		p := s.signIn(t).shows(".reply", numbers(56, 75)).wait(atEnd)
 		// Goes up by a step at each frame, and notes by how much the top entry strayed from where that should have put it.
 		equal(t, name+": worst jump", p.eval(`{async scroll() {
 			const [main, frame] = [document.querySelector("main"), () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))];
@@ -60,7 +63,7 @@ func TestOlderTurnsCanBeAskedForAgainAfterAFailure(t *testing.T) {
 	t.Parallel()
 	s := start(t, nil, nil)
 	s.converse("c", 1, 25)
-	p := s.signIn(t).sees(".reply", "25")
+	p := s.signIn(t).sees(".reply", "25").wait(atEnd)
 	s.network.down()
 	p.eval(scrollToTop)
 	p.sees("#oldest", "Cannot reach the gateway")

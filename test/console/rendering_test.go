@@ -114,7 +114,6 @@ func TestLongTurnIsShownWhole(t *testing.T) {
 	equal(t, "tool calls", p.eval(`document.querySelectorAll(".tool.done").length`), "500")
 	equal(t, "words in order", p.eval(visible(".reply")+`.flatMap((e) => e.textContent.match(/\d+/g) ?? []).filter((n, i) => n == i + 1).length`), "20000")
 
-	const atEnd = `((m) => m.scrollHeight - m.scrollTop - m.clientHeight < 2)(document.querySelector("main"))`
 	p.wait(atEnd).do(chromedp.Focus(chromedp.CSS("main"))).press(kb.PageUp).sees("#latest", "Jump to latest")
 	s.post("c", "Something new")
 	equal(t, "a message pulled the reader down", p.sees(".message", "Something new").eval(atEnd), "false")
