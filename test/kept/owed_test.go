@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -26,8 +27,8 @@ var proxies = map[string]struct{ args, config string }{
 	"caddy":   {"run --adapter caddyfile --config config", "{\n admin off\n auto_https off\n}\nhttp:// {\n bind unix/LISTEN\n reverse_proxy GATEWAY\n}\n"},
 }
 
-// behind starts a proxy, and returns a client that goes through it.
-func (r *rig) behind(name string) *http.Client {
+// behind starts a proxy, and returns a client that goes through it, and a way to stop it gracefully.
+func (r *rig) behind(name string) (_ *http.Client, stop func()) {
 	dir, err := os.MkdirTemp("", name) // short, for the socket's sake
 	if err != nil {
 		r.t.Fatal(err)
@@ -48,7 +49,7 @@ func (r *rig) behind(name string) *http.Client {
 		conn, err := dial(r.t.Context(), "", "")
 		return err == nil && conn.Close() == nil
 	})
-	return &http.Client{Transport: &http.Transport{DialContext: dial}}
+	return &http.Client{Transport: &http.Transport{DialContext: dial}}, func() { _ = proxy.Process.Signal(syscall.SIGTERM) }
 }
 
 func write(t *testing.T, path string, data []byte) {
@@ -87,18 +88,20 @@ func (r *rig) goDark(target harness.Target) *websocket.Conn {
 
 // A proxy acknowledges what its client never reads.
 func TestNoReplyIsLostBehindAProxy(t *testing.T) {
-	for _, end := range []string{"reset", "SIGTERM", "kill"} {
+	for _, end := range []string{"reset", "SIGTERM", "kill", "proxy stops"} {
 		t.Run(end, func(t *testing.T) {
 			t.Parallel()
 			r := start(t, map[string]string{"TTY_TLS": "off"})
-			targets := map[string]harness.Target{} // by conversation
+			var queries []string
 			var dark []*websocket.Conn
+			var stops []func()
 			for name := range proxies {
-				client := r.behind(name)
-				for id, query := range map[string]func(string) string{name + "-plain": plain, name + "-full": full} {
-					target := r.Target(query(id))
+				client, stop := r.behind(name)
+				stops = append(stops, stop)
+				for _, query := range []string{plain(name + "-plain"), full(name + "-full")} {
+					target := r.Target(query)
 					target.Client = client
-					targets[id], dark = target, append(dark, r.goDark(target))
+					queries, dark = append(queries, query), append(dark, r.goDark(target))
 				}
 			}
 			for range dark {
@@ -110,18 +113,20 @@ func TestNoReplyIsLostBehindAProxy(t *testing.T) {
 				r.restart()
 			case "kill":
 				r.Restart()
+			case "proxy stops": // Caddy then sends a close frame in its client's name
+				for _, stop := range stops {
+					stop()
+				}
+				r.awaitMetric("ttygate_sockets", 0)
 			}
 			for _, socket := range dark {
 				_ = socket.CloseNow() // with bytes unread, which is a reset
 			}
 			r.awaitMetric("ttygate_sockets", 0)
 
-			for id, target := range targets {
-				for _, want := range []string{"waited", ""} {
-					socket := harness.Open(t, target)
-					r.equal(id, pending(socket).Of("message").Text(), want)
-					socket.Close()
-				}
+			for _, query := range queries {
+				r.equal(query, r.visit(query).Of("message").Text(), "waited")
+				r.equal(query+" again", r.visit(query), "[]")
 			}
 		})
 	}
