@@ -53,6 +53,7 @@ var uses = map[string]func(*Tx){
 
 // A query that walks an index reads a page or two more of a store that is a hundred times as large. One that scans reads hundreds.
 func TestNoQueryScansWhatItDoesNotReturn(t *testing.T) {
+	withoutRace(t)
 	pagesRead := func(padding int) map[string]int {
 		r := start(t)
 		r.fill(3, 10)

@@ -11,11 +11,21 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/ttygate/ttygate/test/harness"
 )
 
 var seeds = flag.Int("seeds", 2, "how many seeds each seeded test tries")
 
+// withoutRace is for tests with one goroutine. The detector makes SQLite ten times slower, and aborts on bbolt's reads of a damaged file.
+func withoutRace(t *testing.T) {
+	if harness.Race() {
+		t.Skip("this test runs without the race detector")
+	}
+}
+
 func eachSeed(t *testing.T, test func(*rig)) {
+	withoutRace(t)
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := newRig(t)
@@ -91,6 +101,7 @@ func TestExpiredTextLeavesTheFilesOfAnIdleStore(t *testing.T) {
 }
 
 func TestFileShrinksWhenTheLimitIsLowered(t *testing.T) {
+	withoutRace(t)
 	r := start(t)
 	text := r.noise(1 << 20)
 	for range 12 {
