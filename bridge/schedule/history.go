@@ -25,7 +25,7 @@ func (s *Service) BeforeTurn(ctx context.Context, conversation string, seq uint6
 	ctx, cancel := context.WithTimeout(ctx, historyWait)
 	defer cancel()
 	for _, p := range s.postingsIn(conversation) {
-		if p.optional && !await(ctx, p.returned) { // its message may yet be dropped
+		if p.optional && !await(ctx, p.returned) { // a message that is dropped cannot end a write
 			return false
 		}
 	}
@@ -45,12 +45,16 @@ func (s *Service) writeHistory(ctx context.Context, conversation string, urgent 
 	}
 	defer box.Close()
 	for written := uint64(0); ; {
-		m, err := store.Read(s.store, func(tx *store.Tx) *store.Entry { return nextWrite(tx, conversation, written) })
+		var undecided *posting
+		m, err := store.Read(s.store, func(tx *store.Tx) (m *store.Entry) {
+			m, undecided = s.nextWrite(tx, conversation, written)
+			return m
+		})
 		if m == nil {
 			return err != nil
 		}
-		if p := s.postingOf(m); p != nil && p.optional { // it may yet be dropped
-			if !await(ctx, p.returned) {
+		if undecided != nil {
+			if !await(ctx, undecided.returned) {
 				return false
 			}
 			continue
@@ -65,7 +69,8 @@ func (s *Service) writeHistory(ctx context.Context, conversation string, urgent 
 }
 
 // nextWrite returns the first Due message after a seq, joined to the newest that fit of those before it, or nil.
-func nextWrite(tx *store.Tx, conversation string, after uint64) (joined *store.Entry) {
+// If one of them may yet be dropped, it returns that one's posting too.
+func (s *Service) nextWrite(tx *store.Tx, conversation string, after uint64) (joined *store.Entry, undecided *posting) {
 	const separator = "\n\n"
 	var texts []string
 	room := maxTextChars + len(separator)
@@ -76,6 +81,9 @@ func nextWrite(tx *store.Tx, conversation string, after uint64) (joined *store.E
 		} else if room < 0 {
 			return false
 		}
+		if p := s.postingOf(m); p != nil && p.optional {
+			undecided = p
+		}
 		texts = append(texts, m.Text)
 		return true
 	})
@@ -84,7 +92,7 @@ func nextWrite(tx *store.Tx, conversation string, after uint64) (joined *store.E
 		// Trimming may take some between two attempts, and the agent refuses a known key with another text for ever.
 		joined.Text, joined.Key = strings.Join(texts, separator), fmt.Sprintf("%s+%d", joined.Key, len(texts))
 	}
-	return joined
+	return joined, undecided
 }
 
 func (s *Service) verbatim(ctx context.Context, agentID string, m *store.Entry) (retry bool) {

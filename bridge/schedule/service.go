@@ -61,7 +61,7 @@ type Service struct {
 	rescheduled chan struct{} // wakes the timer; never closed
 	stopped     chan struct{} // closed when Run has ended
 
-	mu       sync.Mutex                     // never held across I/O
+	mu       sync.Mutex                     // never held across I/O; taken after the store's
 	postings map[string]map[string]*posting // by conversation and id
 }
 

@@ -59,6 +59,7 @@ func TestEventsTellOfTurnsAndQuestionsWithoutTheirText(t *testing.T) {
 }
 
 func TestEventsOutlastAnHoursOutageAndACrash(t *testing.T) {
+	skipUnderRace(t)
 	inWorld(t, func(w *world) {
 		w.withEvents()
 		w.receiver.setDown(true)

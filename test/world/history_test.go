@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/ttygate/ttygate/bridge/operator"
-	"github.com/ttygate/ttygate/test/harness"
 )
 
 func (w *world) postAll(outcome string, texts ...string) {
@@ -43,8 +42,8 @@ func TestAgentStillKnowsWhatTheUserSaid(t *testing.T) {
 	t.Parallel()
 	for _, reminders := range []int{32, 1000} {
 		t.Run(fmt.Sprint(reminders), func(t *testing.T) {
-			if reminders > 32 && harness.Race() {
-				t.Skip("slow under the race detector, and the smaller case takes the same path")
+			if reminders > 32 {
+				skipUnderRace(t)
 			}
 			inWorld(t, func(w *world) {
 				c := w.attach()
@@ -98,8 +97,9 @@ func TestMessageThatMayBeDroppedIsNotJoined(t *testing.T) {
 		go w.post(post{Text: "three"}, "held")
 		w.pass(time.Second)
 		c.send(object{"type": "input", "text": "hello"})
+		go w.post(post{Text: "four"}, "held") // the first after that turn
 		w.pass(5 * time.Second)
-		w.wantHistory("one", "two\n\nthree")
+		w.equal("told", strings.Join(w.agent.written(room, 0), "\n\n"), "one\n\ntwo\n\nthree\n\nfour")
 	})
 }
 

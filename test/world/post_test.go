@@ -175,6 +175,7 @@ func TestLargeMessagesArriveWholeAndInOrder(t *testing.T) {
 }
 
 func TestFullMailboxHoldsBackEverySourceAndExpires(t *testing.T) {
+	skipUnderRace(t)
 	inWorld(t, func(w *world) {
 		w.agent.AddJob("job", "web:tty-"+room)
 		w.pass(followEvery)

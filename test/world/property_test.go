@@ -16,9 +16,9 @@ import (
 	"github.com/ttygate/ttygate/bridge/transcript"
 )
 
-var seeds = flag.Uint64("seeds", 6, "how many random lives to run")
+var seeds = flag.Uint64("seeds", ciSeeds, "how many random lives to run")
 
-const stepsInALife = 200
+const ciSeeds, stepsInALife = 8, 200
 
 // Users, senders, networks and the gateway's own process do random things, and the ledger checks what came of them.
 // A seed repeats its life, but for the order of goroutines that wake at one instant. To see one again:
@@ -28,6 +28,9 @@ func TestRandomLives(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			if seed >= 2 && *seeds == ciSeeds {
+				skipUnderRace(t)
+			}
 			inWorld(t, func(w *world) { live(w, seed) })
 		})
 	}
@@ -116,6 +119,7 @@ func (l *life) end() {
 	l.tell("the end")
 	l.agent.lag.Store(0)
 	l.receiver.setDown(false)
+	l.receiver.answerWith(func(string) int { return http.StatusOK })
 	l.setAgent(true)
 	l.posts.Wait()
 	l.dropClients()

@@ -119,6 +119,7 @@ func TestStoredCronThatIsNowRefusedKeepsFiring(t *testing.T) {
 
 // The damage is to the file, so the schedule's row and its indexes come to disagree.
 func TestDamagedScheduleStopsNoOther(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	for name, place := range map[string]func(*schedule.Schedule) (row string, offset int){
 		"id":           func(e *schedule.Schedule) (string, int) { return e.ID + e.Subject, 0 },

@@ -29,6 +29,7 @@ import (
 	"github.com/ttygate/ttygate/bridge/store"
 	"github.com/ttygate/ttygate/gateway/api"
 	"github.com/ttygate/ttygate/metrics"
+	"github.com/ttygate/ttygate/test/harness"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -64,6 +65,13 @@ type world struct {
 func inWorld(t *testing.T, test func(*world)) {
 	t.Parallel()
 	onFolder(t, t.TempDir(), test)
+}
+
+// skipUnderRace is for a test that is all bulk. The race detector makes SQLite ten times slower, and other tests take the same paths.
+func skipUnderRace(t *testing.T) {
+	if harness.Race() {
+		t.Skip("too slow under the race detector")
+	}
 }
 
 // onFolder is inWorld for a folder that may have been used before, at any time.
