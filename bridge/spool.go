@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// MaxSpoolBytes bounds all large messages together.
+	// MaxSpoolBytes bounds all large messages together, unless a holder's quarter of it could not hold the largest twice.
 	MaxSpoolBytes = 512 << 20
 	// A tiny message always stays in memory, and a small one while there are not too many.
 	tinyMessage   = 2 << 10

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -65,7 +64,7 @@ func startGateway(t testing.TB, options demo.Options, platform auth.Config) *tes
 		})),
 	})}
 	g.trust = g.client.Transport.(*http.Transport).TLSClientConfig
-	main, admin := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
+	main, admin := must(Listen(t.Context(), "127.0.0.1:0")), must(Listen(t.Context(), "127.0.0.1:0"))
 	g.main, g.admin = main.Addr().String(), admin.Addr().String()
 
 	ctx, stop := context.WithCancel(context.Background())

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"container/list"
+	"context"
 	"crypto/tls"
 	"net"
 	"sync"
@@ -36,13 +37,23 @@ type listener struct {
 	weight  int64 // of all that are heavy
 }
 
+// Listen opens a listener for Serve.
+func Listen(ctx context.Context, address string) (net.Listener, error) {
+	config := net.ListenConfig{KeepAlive: -1} // sockets have pings, and requests have deadlines
+	config.SetMultipathTCP(false)             // whose connections would not inherit the limit below
+	l, err := config.Listen(ctx, "tcp", address)
+	if err == nil {
+		nonblock.LimitUnsent(l.(*net.TCPListener), writeBytes)
+	}
+	return l, err
+}
+
 func newListener(l net.Listener, config *tls.Config, b *budget, fits func(pending int) bool) *listener {
 	if config != nil {
 		config = config.Clone()
 		config.DynamicRecordSizingDisabled = true // a write holds whole frames, so small records would gain nothing
 		config.SessionTicketsDisabled = true      // sockets are long-lived, so tickets would cost more than resuming saves
 	}
-	nonblock.LimitUnsent(l.(*net.TCPListener), writeBytes)
 	return &listener{Listener: l, tls: config, budget: b, fits: fits, heavy: map[*wire]int64{}}
 }
 

@@ -245,7 +245,6 @@ func TestPongsNeverLandInsideAFrame(t *testing.T) {
 	s.until(text, `"result"`)
 }
 
-// The heartbeat's beats are played here at once, in place of waiting minutes for them.
 func TestTheHeartbeatPingsAndClosesTheSilent(t *testing.T) {
 	for name, test := range map[string]struct {
 		talking bool
@@ -255,11 +254,8 @@ func TestTheHeartbeatPingsAndClosesTheSilent(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := startGateway(t, demo.Options{}, auth.Config{})
 			client := g.dialRaw(t, "", bearer, frame(text, "{"))
-			s := g.onlySocket(t)
+			s := g.hideSocket(t)
 			harness.Eventually(t, "the message has begun", func() bool { return s.inMessage.Load() > 0 })
-			g.sockets.mu.Lock()
-			delete(g.sockets.open, s) // from the real heartbeat's sight
-			g.sockets.mu.Unlock()
 
 			for round := 1; round <= test.rounds; round++ {
 				s.heard.Store(test.talking)

@@ -111,9 +111,7 @@ func start(run func(context.Context)) (stop func()) {
 }
 
 func listen(ctx context.Context, setting, address string) (net.Listener, error) {
-	config := net.ListenConfig{KeepAlive: -1} // sockets have pings, and requests have deadlines
-	config.SetMultipathTCP(false)
-	listener, err := config.Listen(ctx, "tcp", address)
+	listener, err := gateway.Listen(ctx, address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; set %s to another address", err, setting)
 	}

@@ -60,7 +60,7 @@ func New(config Config) (a *API, err error) {
 	config.Schedules.Zone = cmp.Or(config.Schedules.Zone, time.UTC)
 	a = &API{
 		Config: config, Access: &limit.Log{Out: config.Log},
-		Spool:     bridge.NewSpool(config.SpoolDir, bridge.MaxSpoolBytes, config.MaxSpoolFiles, config.Store.GiveWay, m),
+		Spool:     bridge.NewSpool(config.SpoolDir, max(bridge.MaxSpoolBytes, 8*config.MaxMessage), config.MaxSpoolFiles, config.Store.GiveWay, m),
 		Sockets:   limit.New("sockets", fmt.Sprintf("%d sockets (TTY_MAX_SOCKETS)", config.MaxSockets), int64(config.MaxSockets), m),
 		Downloads: limit.New("downloads", fmt.Sprintf("%d downloads", config.MaxDownloads), int64(config.MaxDownloads), m),
 		Buffer:    limit.New("buffer", "buffer memory (TTY_MAX_BUFFER)", config.MaxBuffer, m),

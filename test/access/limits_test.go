@@ -1,15 +1,11 @@
 package access
 
 import (
-	"crypto/tls"
 	"errors"
 	"io"
-	"net"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/coder/websocket"
 
@@ -86,65 +82,4 @@ func TestMaxSockets(t *testing.T) {
 	r.waitForSockets(0)
 	converse(t, r.Open(""))
 	converse(t, r.Open(""))
-}
-
-// connect opens a TCP connection to the main listener, and sends it some bytes.
-func (r *rig) connect(secure bool, bytes string) net.Conn {
-	r.t.Helper()
-	dial := new(net.Dialer).DialContext
-	if secure {
-		dial = (&tls.Dialer{Config: r.TLS}).DialContext
-	}
-	conn, err := dial(r.t.Context(), "tcp", r.Addr)
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	r.t.Cleanup(func() { conn.Close() })
-	_, _ = io.WriteString(conn, bytes) // the gateway may have shed it already
-	return conn
-}
-
-func TestUnfinishedHandshakesAreClosed(t *testing.T) {
-	t.Parallel()
-	r := start(t, env{"TTY_MAX_SOCKETS": "1"})
-	stalled := map[string]net.Conn{
-		"a silent connection": r.connect(false, ""),
-		"half a TLS hello":    r.connect(false, "\x16\x03\x01\x02\x00\x01"),
-		"silence after TLS":   r.connect(true, ""),
-		"unfinished headers":  r.connect(true, "GET /tty HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer "+r.Token+"\r\n"),
-	}
-	socket := r.Open("")
-	converse(t, socket)
-	deadline := time.Now().Add(harness.Patience)
-	for what, conn := range stalled {
-		check(conn.SetReadDeadline(deadline))
-		if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
-			t.Errorf("%s was kept open", what)
-		}
-	}
-	converse(t, socket) // the handshake's deadline is not a socket's
-}
-
-func TestUnfinishedMessagesDoNotCrowdOutGoodOnes(t *testing.T) {
-	if harness.Race() {
-		t.Skip("filling the spool takes the race detector too long")
-	}
-	const spool, part = 512 << 20, 32 << 20
-	r := start(t, env{"TTY_TLS": "off"})
-	filler := strings.Repeat(" ", part)
-	for range spool / part {
-		beginMessage(t, r.Open(""), filler)
-	}
-	harness.Eventually(t, "the spool to fill", func() bool { return r.Metric("ttygate_spool_bytes") > spool-1<<20 })
-
-	socket := r.Open("")
-	converse(t, socket)
-	// An upload counts as stalled only after a pause, and until then the answer is to try again.
-	harness.Eventually(t, "room for a large message", func() bool {
-		socket.Send(inputOfSize(2 << 20))
-		return socket.Until("result", "error").Last().Reply == "hi"
-	})
-	if used := r.Metric("ttygate_spool_bytes"); used > spool {
-		t.Errorf("the spool holds %v bytes", used)
-	}
 }

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -103,6 +104,27 @@ func TestOriginList(t *testing.T) {
 	}
 	if r.Metric(`ttygate_auth_failures_total{reason="origin"}`) == 0 {
 		t.Error("foreign origins were not counted")
+	}
+}
+
+func TestOwnOriginWhenHostHasNoPort(t *testing.T) {
+	t.Parallel()
+	for console, statuses := range map[string]string{"on": "[200 403 200 403 403 200]", "off": "[403 403 200 403 403 200]"} {
+		r := start(t, env{"TTY_ORIGINS": "https://app.test", "TTY_CONSOLE": console})
+		var got []int
+		for _, from := range [][2]string{
+			{"https://gw.test:8443"}, {"https://gw.test:8443", "same-site"}, {"https://public.test", "same-origin"},
+			{"http://gw.test:8443"}, {"https://gw.test.other.test:8443"}, {"https://app.test", "cross-site"},
+		} {
+			request := must(http.NewRequest(http.MethodGet, r.URL("/v1/conversations"), nil))
+			request.Host, request.Header = "gw.test", http.Header{"Tty-Token": {r.Token}, "Origin": {from[0]}, "Sec-Fetch-Site": {from[1]}}
+			response := must(r.Client.Do(request))
+			response.Body.Close()
+			got = append(got, response.StatusCode)
+		}
+		if fmt.Sprint(got) != statuses {
+			t.Errorf("with the console %s: %v, want %s", console, got, statuses)
+		}
 	}
 }
 

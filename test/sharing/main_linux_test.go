@@ -56,7 +56,7 @@ func size(small, large int) int {
 type box struct{ memory, files int }
 
 // A rig is a gateway in a box, and a scripted agent. Besides its usual script, that one holds the turn "wait"
-// and the file "silent" for ever, and answers "flood N" with N lines of 256 KiB.
+// and the file "silent" for ever, and answers "flood N" with N lines of 256 KiB. After "recite N" they are its reply too.
 type rig struct {
 	*harness.Gateway
 	t      *testing.T
@@ -78,16 +78,17 @@ func start(t *testing.T, b box, settings env) *rig {
 			})
 		},
 		Script: func(turn *demo.Turn) bool {
+			var verb string
 			var lines int
 			if turn.Text == "wait" {
 				<-turn.Context().Done()
-			} else if _, err := fmt.Sscanf(turn.Text, "flood %d", &lines); err != nil {
+			} else if _, err := fmt.Sscan(turn.Text, &verb, &lines); err != nil {
 				return false
 			}
 			for range lines {
 				turn.Raw(longLine)
 			}
-			turn.Finish("done")
+			turn.Finish(map[string]string{"flood": "done", "recite": ""}[verb])
 			return true
 		},
 	})

@@ -100,7 +100,15 @@ var heavy = map[string]func(r *rig){
 	"a burst of posts":                func(r *rig) { r.post(size(200, 1000), 190_000) },
 	"stalled readers":                 func(r *rig) { r.stallReaders(200) },
 	"turns of long lines":             (*rig).flood,
-	"unfinished headers":              func(r *rig) { r.stallHandshakes(true, manyHeaders()) },
+	"a long reply that nobody takes": func(r *rig) {
+		r.Open("conversation_id=long").Turn(fmt.Sprint("recite ", size(2, 24)))
+		r.each(size(50, 500), 64, func(ctx context.Context, _ int) error {
+			_, httpErr := r.connect(ctx, true, head("GET /v1/conversations/long/history?frames=true", r.Token, 0))
+			_, err := r.stalled(ctx, r.Token, "stream=full&conversation_id=long&last=1")
+			return errors.Join(httpErr, err)
+		})
+	},
+	"unfinished headers": func(r *rig) { r.stallHandshakes(true, manyHeaders()) },
 	"unfinished TLS hellos": func(r *rig) {
 		const record = "\x16\x03\x01\x40\x00" // it declares 64 KiB, and stops after three of its four records
 		filler := strings.Repeat("\x00", 16<<10)

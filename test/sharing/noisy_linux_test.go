@@ -154,6 +154,23 @@ func TestOneSubjectHasAQuarterOfTheTurns(t *testing.T) {
 	quiet.noticesNothing()
 }
 
+func TestStalledUploadsGiveWayWhenTheSpoolIsFull(t *testing.T) {
+	t.Parallel()
+	r := start(t, box{files: 512}, nil)
+	const part = 64 << 10
+	r.each(r.limit("spool_files"), 4, func(ctx context.Context, _ int) error {
+		_, err := r.connect(ctx, true, head("POST /v1/conversations/a/turns", r.Token, 2*part)+strings.Repeat(" ", part))
+		return err
+	})
+	harness.Eventually(t, "the spool to fill", func() bool { return int(r.Metric("ttygate_spool_bytes")) == part*r.limit("spool_files") })
+	// An upload counts as stalled only after a pause, and until then the answer is to try again.
+	socket := r.Open("")
+	harness.Eventually(t, "room for a large message", func() bool {
+		socket.Send(withImage())
+		return socket.Until("result", "error").Last().Status == "ok"
+	})
+}
+
 func TestSilentConnectionsDoNotCrowdOutGoodOnes(t *testing.T) {
 	t.Parallel()
 	r := start(t, box{memory: size(128, 384) << 20, files: size(512, 0)}, nil)
