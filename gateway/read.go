@@ -79,7 +79,8 @@ func (s *socket) readControl(header ws.Header, frame io.Reader) error {
 	if _, err := io.ReadFull(frame, payload); err != nil {
 		return closeDropped // not io.EOF, which would end the message around it
 	}
-	if header.OpCode == ws.OpClose { // the client has read on up to here, or no longer cares
+	// The client has read on up to here, or no longer cares. But a proxy that reloads may send "going away" in its name.
+	if code, _ := ws.ParseCloseFrameData(payload); header.OpCode == ws.OpClose && code != ws.StatusGoingAway {
 		s.session.Reader().Proven(s.written.Load())
 	}
 	switch {

@@ -105,7 +105,7 @@ func New(version string) *Metrics {
 		VerbatimBacklog: f.reading("verbatim_backlog", "Messages that are due in the agent's history, and not yet there."),
 		Schedules:       f.reading("schedules", "Stored schedules."),
 		StoreBytes:      f.reading("store_bytes", "Size of held messages and schedules, which may take 256 MiB."),
-		StoreErrors:     f.counter("store_errors_total", "Failed writes to the store."),
+		StoreErrors:     f.counter("store_errors_total", "Failed reads and writes of the store, and damaged rows."),
 		HistoryBytes:    f.reading("history_bytes", "Size of all transcripts, as TTY_MAX_HISTORY counts it."),
 		HistoryLimit:    f.gauge("history_limit_bytes", "TTY_MAX_HISTORY."),
 		FramesLost:      f.counter("frames_lost_total", "Frames that could not be stored or read back, and so became a gap."),

@@ -43,11 +43,12 @@ func TestTakeAgreesWithAModelAndLeavesNothingBehind(t *testing.T) {
 			held[holder], used = held[holder]-n, used-n
 		default:
 			want := http.StatusOK
-			if holder != "" && (held[holder]+n)*unit > bytes/4 {
+			switch {
+			case holder != "" && (held[holder]+n)*unit > bytes/4:
 				want = http.StatusTooManyRequests
-			} else if (used+n)*unit > bytes-bytes/32 {
+			case (used+n)*unit > bytes-bytes/32:
 				want = http.StatusServiceUnavailable
-			} else {
+			default:
 				held[holder], used = held[holder]+n, used+n
 			}
 			if got := status(l.Take(holder, n)); got != want {

@@ -94,7 +94,7 @@ func TestWithFewFilesEverythingIsServedOrRefusedAtOnce(t *testing.T) {
 	r := start(t, box{files: files}, env{"TTY_MAX_BUFFER": "1MiB"})
 	first := r.Open("")
 	var opened, refused atomic.Int32
-	r.each(files, 64, func(ctx context.Context, i int) error {
+	r.each(files, 64, func(ctx context.Context, _ int) error {
 		conn, err := r.open(ctx, r.Token, "")
 		if refusal, ok := errors.AsType[*harness.Refusal](err); ok && strings.Contains(refusal.Text("error"), "TTY_MAX_SOCKETS") {
 			refused.Add(1)
