@@ -61,7 +61,7 @@ func (s *Store) makeRoom(bytes int64) (fits bool) {
 		fits = true // if the disk fails, the write says how
 		more = s.step(func(tx *Tx) bool {
 			size, used := tx.fileBytes()
-			excess := min(max(0, tx.overCeiling()+bytes), tx.number("SELECT history_bytes FROM totals"))
+			excess := min(max(0, tx.overCeiling()+bytes), tx.historyBytes())
 			growth, logGrowth := max(size, used+bytes-excess)-sizeOf(s.path), max(0, logged+bytes-sizeOf(s.path+"-wal"))
 			fits = bytes <= largeBytes && growth <= graceBytes || growth+logGrowth+largeBytes <= s.freeDisk()+sizeOf(s.reservePath())
 			return fits && tx.trimLargest(excess)

@@ -171,7 +171,9 @@ func (s *Store) connect() (err error) {
 	if s.wal, err = os.Open(s.path + "-wal"); err != nil {
 		return err
 	}
-	_, s.ceiling = (&Tx{store: s}).fileBytes()
+	if _, s.ceiling = (&Tx{store: s}).fileBytes(); s.freeDisk() < largeBytes { // something else has filled it
+		s.ceiling += graceBytes
+	}
 	if restored {
 		return s.adoptBackup()
 	}

@@ -17,7 +17,7 @@ const (
 func (s *Store) tend() (more bool) {
 	defer s.checkpointIfDue()
 	return s.step(func(tx *Tx) bool {
-		excess := max(tx.number("SELECT history_bytes FROM totals")-s.config.MaxHistory, tx.overCeiling())
+		excess := max(tx.historyBytes()-s.config.MaxHistory, tx.overCeiling())
 		return tx.trimLargest(excess) || s.config.Keep > 0 && tx.trimOlder(s.config.Keep) ||
 			tx.exec("DELETE FROM posts WHERE key IN (SELECT key FROM posts WHERE at < ? LIMIT 1000)", now()-rememberFor.Microseconds()) ||
 			tx.shrink(sparePages)
@@ -46,8 +46,8 @@ func (tx *Tx) shrink(spare int64) (shrunk bool) {
 
 // trimLargest frees about excess, a step at most, from the largest conversations.
 func (tx *Tx) trimLargest(excess int64) (trimmed bool) {
-	excess = min(excess, stepBytes)
-	for i := 0; excess > 0 && i < stepConversations; i, trimmed = i+1, true {
+	before := tx.historyBytes()
+	for i, excess := 0, min(excess, stepBytes); excess > 0 && i < stepConversations; i++ {
 		var conversation string
 		var lead int64 // over the second largest
 		if !tx.row(`SELECT id, bytes - coalesce((SELECT bytes FROM conversations WHERE bytes > 0 ORDER BY bytes DESC LIMIT 1 OFFSET 1), 0)
@@ -56,8 +56,10 @@ func (tx *Tx) trimLargest(excess int64) (trimmed bool) {
 		}
 		excess -= max(entryOverhead, tx.dropOldest(conversation, min(excess, lead), math.MaxInt64))
 	}
-	return trimmed
+	return tx.historyBytes() < before
 }
+
+func (tx *Tx) historyBytes() int64 { return tx.number("SELECT history_bytes FROM totals") }
 
 func (tx *Tx) trimOlder(age time.Duration) (trimmed bool) {
 	var freed int64

@@ -120,10 +120,15 @@ func TestDiskThatIsFilledForAMomentCostsNoHistory(t *testing.T) {
 	t.Parallel()
 	v := startOnVolume(t, "48m")
 	v.turn("old", "tools 3 100000")
-	v.fill()
-	for range 20 {
-		v.turn("new", "tools 1 20000")
+	for _, fill := range []func(){v.fill, func() { v.Kill(); v.fill(); v.Restart() }} {
+		fill()
+		for range 10 {
+			v.turn("new", "tools 1 20000")
+		}
+		v.free()
+		v.restart() // which sets the reserve aside again
 	}
+	v.fill()
 	v.post("new", "accepted")
 	v.free()
 	v.restart()
