@@ -148,6 +148,25 @@ func TestConnectionsAreReusedOnlyWhileTheyAreSafe(t *testing.T) {
 	}
 }
 
+func TestAConnectionThatAgesWhileItsTurnIsHeldUpIsNotUsed(t *testing.T) {
+	agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "{}") }))
+	defer agent.Close()
+	c := clientOf(t, agent.URL)
+	if _, err := readTurn(t, c); !errors.Is(err, io.EOF) {
+		t.Fatal(err)
+	}
+	idle := c.idle.links[0]
+	stream, err := c.OpenTurn(t.Context(), &Request{Input: io.NewSectionReader(strings.NewReader("}"), 0, 1)}, func() error {
+		idle.idleSince = idle.idleSince.Add(-5 * time.Second)
+		agent.CloseClientConnections()
+		return nil
+	}, func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	stream.Close(false)
+}
+
 func TestATurnThatGetsNoAnswerIsNotSentAgain(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

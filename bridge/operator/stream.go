@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"time"
 )
 
 const (
@@ -48,6 +49,12 @@ func (c *Client) OpenTurn(ctx context.Context, request *Request, sending func() 
 	if err := sending(); err != nil {
 		l.close()
 		return nil, err
+	}
+	if !l.idleSince.IsZero() && time.Since(l.idleSince) >= maxIdle { // sending may have waited for a slow disk
+		l.close()
+		if l, err = c.connect(ctx); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+		}
 	}
 	s := &Stream{link: l, pool: &c.idle, buffer: l.buffers.lines[:0]}
 	s.unwatch = context.AfterFunc(ctx, func() { l.conn.Close() })
