@@ -33,7 +33,7 @@ func (s *soak) makeRequests(ctx context.Context) {
 	random := rand.New(rand.NewPCG(s.seed, 2))
 	var requests errgroup.Group
 	requests.SetLimit(s.sockets / 8)                                          // a slow machine gets less load, not a backlog
-	interval := max(requestInterval, s.duration/time.Duration(200*s.sockets)) // so that no mailbox fills
+	interval := max(paced(requestInterval), s.duration/time.Duration(200*s.sockets)) // so that no mailbox fills
 	for n := 0; s.pause(ctx, interval); n++ {
 		r, proxied := s.rooms[conversation(random.IntN(s.population()))], random.IntN(2) == 0
 		ways := []string{awaitIt, streamIt, leaveIt, hangUp}
@@ -110,7 +110,10 @@ func (a *attempt) askForTurn(ctx context.Context, in *input, way string) (result
 		in.room.saw(inputFact(in.text), a.began)
 		return result, nil
 	case strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream"):
-		return lastEvent(response.Body, in)
+		if result, err = lastEvent(response.Body, in); result.Type == "error" && (a.credential.withdrawn() || a.room.deleted.since(a.began)) {
+			return result, nil
+		}
+		return result, err
 	case json.Unmarshal(response.Body, &result) != nil || result.Type != "result":
 		return result, a.unexplained(response, nil)
 	}

@@ -172,12 +172,20 @@ func (s *soak) population() int { return s.sockets + s.sockets/16 }
 // conversation gives one client in three its own; the others share one in pairs.
 func conversation(client int) string { return fmt.Sprint("c", client*2/3) }
 
+// paced keeps the load light under the race detector too, which makes SQLite some twenty times slower.
+func paced(interval time.Duration) time.Duration {
+	if harness.Race() {
+		return 10 * interval
+	}
+	return interval
+}
+
 // act hands out actions at a steady rate until the calm.
 func (s *soak) act(ctx context.Context) {
 	random := rand.New(rand.NewPCG(s.seed, 1))
 	// Few clients are stalled at a time. In a full run, some outlast the gateway's 60 s of silence.
 	longestStall := min(12*s.beat(), time.Duration(s.sockets)*25*time.Millisecond)
-	for s.pause(ctx, actionInterval) {
+	for s.pause(ctx, paced(actionInterval)) {
 		select {
 		case s.actions <- randomAction(random, longestStall):
 		default: // every client is busy or away
