@@ -153,7 +153,7 @@ func TestOnlyTheClientSettlesAReply(t *testing.T) {
 	dark := r.goDark(r.Target(full("a")))
 	r.resume()
 	r.awaitMetric("ttygate_held_messages", 1)
-	_ = dark.CloseNow()
+	_ = dark.Close(websocket.StatusGoingAway, "") // as a proxy that reloads does
 	last := r.ok(http.MethodGet, "/v1/conversations/a", nil).Get("seq")
 
 	watcher := r.Target(full("a") + "&after=0")
