@@ -32,7 +32,7 @@ func messageText(conversation, id string) string { return id + " for " + convers
 func (s *soak) makeRequests(ctx context.Context) {
 	random := rand.New(rand.NewPCG(s.seed, 2))
 	var requests errgroup.Group
-	requests.SetLimit(s.sockets / 8)                                          // a slow machine gets less load, not a backlog
+	requests.SetLimit(s.sockets / 8)                                                 // a slow machine gets less load, not a backlog
 	interval := max(paced(requestInterval), s.duration/time.Duration(200*s.sockets)) // so that no mailbox fills
 	for n := 0; s.pause(ctx, interval); n++ {
 		r, proxied := s.rooms[conversation(random.IntN(s.population()))], random.IntN(2) == 0
