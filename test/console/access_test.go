@@ -86,7 +86,7 @@ func TestGuestSeesOnlyWhatItsTicketAllows(t *testing.T) {
 	p.shows(offered, "Staging|Production|Stop|Answer").fits("guest")
 	equal(t, "refusals", s.Metric("ttygate_auth_failures_total"), 1) // the form's, which tried the ticket as a token
 
-	equal(t, "dialogs", p.visit(s.link("/?conversation=other")).sees("#outage", "does not open that conversation").texts("dialog, .reply"), "")
+	equal(t, "dialogs", p.visit(s.link("/?conversation=other")).sees("#outage", "cannot be opened").texts("dialog, .reply"), "")
 }
 
 func TestOwnerHasItsOwnList(t *testing.T) {
@@ -98,7 +98,7 @@ func TestOwnerHasItsOwnList(t *testing.T) {
 	p.shows("#rows .title", "Untitled|echo mine")
 	equal(t, "the conversation of a second New", p.click("#new").connected().conversation(), fresh)
 
-	p.visit(s.link("/?conversation=other")).sees("#outage", "does not open that conversation")
+	p.visit(s.link("/?conversation=other")).sees("#outage", "cannot be opened")
 	p.opens("echo mine").sees(".reply", "mine").edit("echo mine").click("#delete").click("#confirm .primary").shows("#rows .title", "Untitled").connected()
 }
 

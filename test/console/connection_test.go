@@ -3,6 +3,9 @@ package console
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -157,6 +160,17 @@ func TestEverythingWorksUnderAPrefixBehindBasicAuth(t *testing.T) {
 		console.log((await api.conversation("c")).title);`)
 	equal(t, "the title in Node", string(must(command.Output())), "Behind nginx\n")
 	equal(t, "requests outside the prefix", string(must(os.ReadFile(strays))), "")
+}
+
+func TestProxyThatHidesThePagesOriginIsNamed(t *testing.T) {
+	t.Parallel()
+	s := start(t, env{"TTY_ORIGINS": "https://app.example.com"}, nil)
+	proxy := httptest.NewServer(&httputil.ReverseProxy{
+		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "https", Host: s.Addr}) }, // and with it Host, as nginx does by default
+		Transport: s.Client.Transport,
+	})
+	t.Cleanup(proxy.Close)
+	newTab(t).visit(strings.Replace(proxy.URL, "127.0.0.1", "localhost", 1)+"/#ticket="+s.ticket(nil)).sees("#outage", "TTY_ORIGINS")
 }
 
 func TestHeaderSaysWhenTheAgentIsDown(t *testing.T) {

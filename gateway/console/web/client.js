@@ -344,7 +344,9 @@ export class Client {
 
   // A WebSocket does not tell why its handshake failed. The same request without an upgrade does.
   async #explainRefusal() {
-    const response = await request(this.#url, this.#ticket, { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) });
+    const url = new URL(this.#url);
+    if (globalThis.location) url.searchParams.set("origin", globalThis.location.origin); // a GET to the page's own has no Origin header
+    const response = await request(url, this.#ticket, { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) });
     const reason = await refusal(response);
     // Once may be a gateway that came back between the two requests.
     if (response.status === 426) return this.#retry(`The WebSocket did not open.${this.#blocked++ ? " Check that any proxy passes upgrades on." : ""}`);

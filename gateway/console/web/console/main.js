@@ -94,7 +94,7 @@ function close() {
 /** @param {string} reason @param {number} [code] */
 function ended(reason, code) {
   if (code === DELETED) list.refreshSoon();
-  if (code === 403) reason = `This link does not open that conversation, or it has been deleted. ${reason}`;
+  if (code === 403) reason = `This conversation cannot be opened. ${reason}`;
   if (code === 401) {
     if (credentials.reach === "all") return askToSignIn(`${reason} Sign in again to carry on.`);
     list.stop();
