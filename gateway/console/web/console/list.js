@@ -49,7 +49,7 @@ export class List {
       drawer.showModal();
     };
     drawer.onclick = ({ target }) => target === drawer && drawer.close(); // on its backdrop
-    drawer.onclose = () => drawer.before(nav);
+    drawer.onclose = () => drawer.open || drawer.before(nav); // the event may come after it has been opened again
     find("button", "close-drawer").onclick = () => drawer.close();
   }
 
