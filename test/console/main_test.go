@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
+	"flag"
 	"fmt"
 	"maps"
 	"net"
@@ -29,7 +30,10 @@ type (
 	object = harness.Object
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(suite{m}) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // as a default: half of these tests' time is spent waiting for a page's timers
+	goleak.VerifyTestMain(suite{m})
+}
 
 // suite ends what the tests share before goleak looks.
 type suite struct{ *testing.M }
