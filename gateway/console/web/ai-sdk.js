@@ -242,7 +242,7 @@ class Reply {
         if (frame.isError) return this.#push({ type: "tool-output-error", toolCallId: frame.id, errorText: frame.content });
         return this.#push({ type: "tool-output-available", toolCallId: frame.id, output: frame.content });
       case "ask":
-        this.#closePart();
+        if (frame.ask.status === "pending") this.#closePart(); // word that it is settled may come in the middle of the next text
         return this.#push({ type: "data-ask", id: frame.ask.interactionId, data: frame.ask });
       case "result":
         return this.#finish(frame);
