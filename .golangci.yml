@@ -39,6 +39,35 @@ linters:
             - { pkg: github.com/ttygate/ttygate/auth, desc: bridge knows nothing of credentials }
             - { pkg: github.com/gobwas/ws, desc: bridge knows nothing of WebSockets }
             - { pkg: github.com/caddyserver/certmagic, desc: bridge knows nothing of certificates }
+        sql:
+          files: ["!$test", "!${base-path}/test/**", "!${base-path}/bridge/store/**"]
+          deny:
+            - { pkg: database/sql, desc: every query is in the store }
+            - { pkg: modernc.org/sqlite, desc: every query is in the store }
+            - { pkg: go.etcd.io/bbolt, desc: only the store reads format 1 }
+        store:
+          files: ["${base-path}/bridge/store/**", "${base-path}/bridge/limit/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/ttygate/ttygate/metrics, github.com/ttygate/ttygate/bridge/limit]
+          deny:
+            - { pkg: github.com/ttygate/ttygate, desc: the store and the limiters know nothing of what is above them }
+        transcript:
+          files: ["${base-path}/bridge/transcript/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/ttygate/ttygate/metrics, github.com/ttygate/ttygate/bridge/store]
+          deny:
+            - { pkg: github.com/ttygate/ttygate, desc: a transcript knows nothing of the agent or of sockets }
+            - { pkg: net, desc: a transcript knows nothing of the agent or of sockets }
+        turns:
+          files: ["${base-path}/bridge/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/ttygate/ttygate/bridge/schedule, desc: schedules submit turns like any other caller }
+            - { pkg: crypto/tls, desc: bridge knows nothing of TLS }
+        agent:
+          files: ["${base-path}/bridge/operator/**", "${base-path}/bridge/tty/**", "!$test"]
+          deny:
+            - { pkg: github.com/ttygate/ttygate/bridge/store, desc: data runs from the agent to the transcript }
+            - { pkg: github.com/ttygate/ttygate/bridge/transcript, desc: data runs from the agent to the transcript }
         translator:
           files: ["${base-path}/bridge/tty/**", "!$test"]
           deny:
