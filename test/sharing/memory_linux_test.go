@@ -71,11 +71,19 @@ func (r *rig) stallReaders(readers int) {
 // flood starts as many turns of long lines as may run, all at once.
 func (r *rig) flood() {
 	r.t.Helper()
+	var ran atomic.Int32
 	turns := r.limit("turns")
 	r.each(turns, turns, func(ctx context.Context, i int) error {
-		_, err := harness.Do(ctx, r.Client, http.MethodPost, r.URL(harness.ConversationPath(fmt.Sprint("flood", i), "turns")), r.Token, harness.Input("flood 12"))
-		return err
+		got, err := harness.Do(ctx, r.Client, http.MethodPost, r.URL(harness.ConversationPath(fmt.Sprint("flood", i), "turns")), r.Token, harness.Input("flood 12"))
+		if strings.Contains(got.String(), "TTY_MAX_MEMORY") {
+			return nil
+		}
+		ran.Add(1)
+		return wantOK(got, err)
 	})
+	if ran.Load() == 0 {
+		r.t.Error("there was memory for no turn")
+	}
 }
 
 // stallHandshakes opens connections that send as much as they may, and stop.
