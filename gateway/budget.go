@@ -141,7 +141,7 @@ func (w *wire) grow(grown int64) (err error) {
 	if err = b.memory.Take(w.holder, more); err != nil {
 		b.memory.Add(w.holder, more)
 	}
-	if b.memory.Short(w.holder) {
+	if b.memory.Short(w.holder) || b.memory.Used() > b.spareMemory() {
 		signal(b.short)
 	}
 	return err

@@ -21,7 +21,6 @@ const (
 
 	// Closing a socket whose TLS buffer has grown by less than this frees too little to be worth it.
 	worthClosing = 4 << 10
-	reclaimEvery = 50 * time.Millisecond // at most
 )
 
 // heartbeat pings sockets, and closes the silent and the expired, until ctx ends.
@@ -40,9 +39,10 @@ func (g *Gateway) heartbeat(ctx context.Context) {
 			}
 			g.reclaim(sockets)
 		case <-g.budget.short:
+			began := time.Now()
 			sockets = g.sockets.appendAll(sockets[:0])
 			g.reclaim(sockets)
-			time.Sleep(reclaimEvery)
+			time.Sleep(min(10*time.Since(began), beatEvery/20)) // so that it takes a small part of the time
 		}
 		clear(sockets)
 	}
@@ -71,30 +71,28 @@ func (s *socket) beat(now time.Time) {
 	}
 }
 
-// reclaim asks idle sockets to reconnect while memory is short, if a large message has grown their TLS buffers.
-// Nothing else makes crypto/tls let go of those.
+// reclaim asks idle sockets to reconnect if a large message has grown their TLS buffers, as nothing else makes crypto/tls
+// let go of those. It does so while memory is short, and while those buffers take more of it than they leave for turns.
 func (g *Gateway) reclaim(sockets []*socket) {
 	var open []*socket
-	var freed int64
+	var kept, freed int64
 	freedBy := map[string]int64{}
-	count := func(s *socket) {
-		freed += s.wire.grown.Load()
-		freedBy[s.holder] += s.wire.grown.Load()
-	}
 	for _, s := range sockets {
-		switch {
-		case s.wire.grown.Load() < worthClosing:
+		switch grown := s.wire.grown.Load(); {
+		case grown < worthClosing:
 		case s.isClosing():
-			count(s)
+			freed, freedBy[s.holder] = freed+grown, freedBy[s.holder]+grown
 		default:
-			open = append(open, s)
+			open, kept = append(open, s), kept+grown
 		}
 	}
 	for _, s := range open {
 		own, all := g.budget.memory.Excess(s.holder)
-		if (own > freedBy[s.holder] || all > freed) && s.inMessage.Load() == 0 && !s.session.Busy() {
+		needed := own > freedBy[s.holder] || all > freed || kept-freed > g.budget.spareMemory()
+		if needed && !s.wire.receiving.Load() && s.inMessage.Load() == 0 && !s.session.Busy() {
 			s.close(closeMemory)
-			count(s)
+			grown := s.wire.grown.Load()
+			kept, freed, freedBy[s.holder] = kept-grown, freed+grown, freedBy[s.holder]+grown
 		}
 	}
 }

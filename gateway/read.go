@@ -35,6 +35,7 @@ func (r *liveReader) Read(p []byte) (n int, err error) {
 // readUntilPong handles the client's frames. It returns the reason to stop, or nil after a pong.
 func (s *socket) readUntilPong() *closing {
 	for {
+		s.wire.receiving.Store(false)
 		header, err := s.in.NextFrame()
 		switch {
 		case err != nil:

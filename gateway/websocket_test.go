@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/url"
@@ -268,6 +269,39 @@ func TestTheHeartbeatPingsAndClosesTheSilent(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOnlyAnIdleSocketMustGiveBackItsTLSBuffer(t *testing.T) {
+	finish := make(chan struct{})
+	g := startGateway(t, demo.Options{Script: func(turn *demo.Turn) bool {
+		select {
+		case <-finish:
+		case <-turn.Context().Done():
+		}
+		turn.Finish("done")
+		return true
+	}}, auth.Config{})
+	g.trust.DynamicRecordSizingDisabled = true
+	padding := strings.Repeat(" ", 40<<10)
+	small, idle := g.dialRaw(t, "", bearer, nil), g.dialRaw(t, "", bearer, nil)
+	busy, sending := g.dialRaw(t, "", bearer, nil), g.dialRaw(t, "", bearer, nil)
+	busy.send(frame(fin|text, padding+`{"type":"input","text":"go"}`))
+	busy.until(text, `"step"`)
+	sending.send(frame(text, padding))
+	idle.send(frame(fin|text, padding))
+	idle.until(text, `"error"`)
+
+	const others = math.MaxInt64 / 16 * 15
+	g.budget.memory.Add("", others)
+	if code := idle.closeCode(); code != 1001 {
+		t.Errorf("the idle socket closed with %d", code)
+	}
+	sending.send(frame(fin|continuation, ""))
+	sending.until(text, `"error"`)
+	close(finish)
+	busy.until(text, `"reply":"done"`)
+	small.send(frame(fin|ping, "still there"))
+	small.until(pong, "still there")
 }
 
 func FuzzSocketBytes(f *testing.F) {

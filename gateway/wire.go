@@ -42,6 +42,7 @@ type wire struct {
 	inHeaders atomic.Bool  // it has yet to send all of a request's
 	headers   atomic.Int64 // the bytes that it has sent of them
 	heard     atomic.Int64 // and when, by clock
+	receiving atomic.Bool  // something has come since a socket's last whole frame, though TLS may not show it yet
 	grown     atomic.Int64 // its TLS buffer, beyond the usual; changed under mu
 
 	mu        sync.Mutex // guards the fields below; TLS also writes from Read, to answer a key update
@@ -83,7 +84,9 @@ func (w *wire) Read(p []byte) (int, error) {
 		}
 	}
 	if !w.inHeaders.Load() {
-		return w.Conn.Read(p)
+		n, err := w.Conn.Read(p)
+		w.receiving.Store(true)
+		return n, err
 	}
 	// Only now that more is wanted is it certain that those bytes were not a body.
 	if unusual := w.headers.Load() - usualHandshake; unusual > 0 {

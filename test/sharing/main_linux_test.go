@@ -30,7 +30,10 @@ type (
 	object = harness.Object
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	check(flag.Set("test.parallel", "4")) // many wait seconds for a stalled client to be given up
+	harness.Main(m)
+}
 
 // check and must are for set-up that has no reason to fail.
 func check(err error) {

@@ -104,7 +104,7 @@ func manyHeaders() string {
 }
 
 var heavy = map[string]func(r *rig){
-	"sockets that each send an image": func(r *rig) { r.sendImages(r.fillSockets(size(80, 99))) },
+	"sockets that each send an image": func(r *rig) { r.sendImages(r.fillSockets(size(60, 99))) },
 	"a burst of posts":                func(r *rig) { r.post(size(200, 1000), 190_000) },
 	"stalled readers":                 func(r *rig) { r.stallReaders(200) },
 	"turns of long lines":             (*rig).flood,
@@ -134,7 +134,7 @@ var heavy = map[string]func(r *rig){
 		})
 	},
 	"everything": func(r *rig) {
-		sockets := r.fillSockets(size(80, 95))
+		sockets := r.fillSockets(size(60, 95))
 		r.stallReaders(size(40, 200))
 		r.sendImages(sockets[:len(sockets)/8])
 		r.stallHandshakes(true, manyHeaders())
