@@ -11,6 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MinTokenLength is the fewest characters that a token may have.
@@ -129,7 +132,8 @@ func (s *Secret) read() (string, error) {
 
 // parse returns the good lines, and what is wrong with the last bad one.
 func (s *Secret) parse(text string) (values []string, err error) {
-	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
+	text, _, _ = transform.String(unicode.BOMOverride(transform.Nop), text) // these never fail
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
 		line = strings.TrimSpace(line)
 		where := "the value"
 		if s.file != "" {

@@ -8,15 +8,18 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unicode/utf8"
 )
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string][]string{
-		"":               nil,
-		mainToken + "\n": {mainToken},
-		"\ufeff" + mainToken + "\r\n\r\n\t " + nextToken + " \r\n": {mainToken, nextToken},
-		"# rotated on 2 January\n#" + nextToken + "\n" + mainToken: {mainToken},
+		"":                           nil,
+		mainToken + "\n":             {mainToken},
+		"# old\r" + mainToken + "\r": {mainToken},
+		"\xff\xfe" + strings.Join(strings.Split(mainToken+"\r\n", ""), "\x00") + "\x00": {mainToken},
+		"\ufeff" + mainToken + "\r\n\r\n\t " + nextToken + " \r\n":                      {mainToken, nextToken},
+		"# rotated on 2 January\n#" + nextToken + "\n" + mainToken:                      {mainToken},
 	} {
 		if got := must(LoadTokens("", tempFile(t, text))).Values(); !slices.Equal(got, want) {
 			t.Errorf("%q gives %q, want %q", text, got, want)
@@ -36,7 +39,7 @@ func TestBadTokens(t *testing.T) {
 		{"MARKER", "", "shorter than 16"},
 		{"MARKERééééééééé", "", "shorter than 16"},
 		{"", tempFile(t, mainToken+"\n\nMARKER"), "line 3 of"},
-		{"", tempFile(t, "\xff\xfe"+strings.Join(strings.Split(mainToken, ""), "\x00")), "UTF-8"},
+		{"", tempFile(t, strings.Join(strings.Split(mainToken, ""), "\x00")), "UTF-8"},
 		{"", filepath.Join(t.TempDir(), mainToken), "no such file"},
 		{mainToken, tempFile(t, nextToken), "keep one"},
 	} {
@@ -110,7 +113,7 @@ func FuzzTokenFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		values, _ := (&Secret{file: "file", tokens: true}).parse(text)
 		for _, v := range values {
-			if len(v) < MinTokenLength || v != strings.TrimSpace(v) || strings.ContainsAny(v, "\r\n\x00") || !strings.Contains(text, v) {
+			if len(v) < MinTokenLength || v != strings.TrimSpace(v) || strings.ContainsAny(v, "\r\n\x00") || utf8.ValidString(text) && !strings.Contains(text, v) {
 				t.Errorf("%q gives the token %q", text, v)
 			}
 		}
