@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
-	"github.com/ttygate/ttygate/auth"
 	"github.com/ttygate/ttygate/bridge"
 	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/gateway/api"
@@ -32,7 +30,7 @@ func (g *Gateway) serveWithBody(c *api.Call, route api.Route) error {
 	buffer, holder := g.config.Buffer, c.Caller.Holder
 	cost := min(copiesOfBody*size, buffer.Total()/4)
 	switch {
-	case size <= usualBody, route.Needs == auth.Operate, strings.HasSuffix(route.Path, "/turns"): // those are streamed or spooled
+	case size <= usualBody, route.Streams:
 		return route.Serve(c)
 	case holder != "":
 		if err := buffer.Take(holder, cost); err != nil {

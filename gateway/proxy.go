@@ -59,7 +59,7 @@ var errOurConversation = forbidden("conversations named " + operator.IDPrefix + 
 func (g *Gateway) proxyRoutes() (routes []api.Route) {
 	for _, pattern := range proxiedRoutes {
 		method, path, _ := strings.Cut(pattern, " ")
-		routes = append(routes, api.Route{Method: method, Path: proxyBase + path, Needs: auth.Operate, Serve: func(c *api.Call) error {
+		routes = append(routes, api.Route{Method: method, Path: proxyBase + path, Needs: auth.Operate, Streams: true, Serve: func(c *api.Call) error {
 			switch {
 			case !speltAs(proxyBase+path, c.R.URL):
 				return errNoRoute

@@ -22,6 +22,7 @@ type Route struct {
 	Serve func(*Call) error
 
 	CORS     bool // pages on the allowed origins may call it
+	Streams  bool // it spools its body or passes it on, and so needs no room in memory for it
 	Loopback bool // only for peers on this host
 }
 
@@ -73,7 +74,7 @@ func (a *API) Routes() []Route {
 		{Method: http.MethodPatch, Path: conversation, Needs: auth.Manage, Serve: withoutQuery(a.patchConversation)},
 		{Method: http.MethodDelete, Path: conversation, Needs: auth.Manage, Serve: withoutQuery(a.deleteConversation)},
 		{Method: http.MethodGet, Path: conversation + "/history", Needs: auth.Watch, Serve: a.history},
-		{Method: http.MethodPost, Path: conversation + "/turns", Needs: auth.Chat, Serve: a.runTurn},
+		{Method: http.MethodPost, Path: conversation + "/turns", Needs: auth.Chat, Serve: a.runTurn, Streams: true},
 		{Method: http.MethodGet, Path: conversation + "/turns/{turn}", Needs: auth.Watch, Serve: a.getTurn},
 		{Method: http.MethodPost, Path: conversation + "/cancel", Needs: auth.Chat, Serve: a.cancel},
 		{Method: http.MethodGet, Path: conversation + "/files/{artifact}", Needs: auth.Watch, Serve: a.download},

@@ -1,10 +1,12 @@
 package sharing
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -55,20 +57,21 @@ func TestADistantCrowdGetsInAtTheFirstTry(t *testing.T) {
 func TestKeptAliveClientsKeepTheirConnections(t *testing.T) {
 	t.Parallel()
 	r := start(t, box{memory: size(128, 384) << 20}, env{"TTY_TLS": "off", "TTY_MAX_SOCKETS": "10"})
-	var dials atomic.Int32
-	clients := make([]http.Transport, 700) // more than may be pending
-	for range 2 {
+	clients := make([]net.Conn, 700) // more than may be pending
+	for round := range 2 {
 		r.each(len(clients), 16, func(ctx context.Context, i int) error {
-			clients[i].DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-				dials.Add(1)
-				return new(net.Dialer).DialContext(ctx, network, address)
+			if round == 0 {
+				clients[i] = must(r.connect(ctx, false, ""))
 			}
-			t.Cleanup(clients[i].CloseIdleConnections)
-			return wantOK(harness.Do(ctx, &http.Client{Transport: &clients[i]}, http.MethodGet, r.URL("/v1/usage"), r.Token, nil))
+			fmt.Fprint(clients[i], head("GET /v1/usage", r.Token, 0))
+			answer, err := http.ReadResponse(bufio.NewReader(clients[i]), nil)
+			if err == nil && (answer.StatusCode != http.StatusOK || answer.Close) {
+				return fmt.Errorf("%s, closing: %v", answer.Status, answer.Close)
+			} else if err == nil {
+				_, err = io.Copy(io.Discard, answer.Body)
+			}
+			return err
 		})
-	}
-	if int(dials.Load()) != len(clients) {
-		t.Errorf("%d clients made %d connections", len(clients), dials.Load())
 	}
 }
 
