@@ -8,7 +8,11 @@ import (
 	"github.com/ttygate/ttygate/bridge/store"
 )
 
-const maxCached = 4 // chunks of one transcript
+const (
+	maxCached = 4 // chunks of one transcript
+	// Smaller chunks are joined in the cache, or a run of messages would push each other out before a large audience had read them.
+	joinBytes = 32 << 10
+)
 
 // A cachedChunk spares a trip to the store for readers that are just behind, or in the middle of a large frame.
 type cachedChunk struct {
@@ -58,6 +62,11 @@ func (t *Transcript) chunkLocked(seq uint64) (_ store.Chunk, loaded bool) {
 func (t *Transcript) cacheLocked(k store.Chunk) {
 	if len(k.Lines) == 0 || len(t.readers) == 0 {
 		return
+	}
+	if n := len(t.cache) - 1; n >= 0 && len(t.readers) > 1 && t.cache[n].Last+1 == k.First && len(t.cache[n].Lines)+len(k.Lines) <= joinBytes {
+		before := t.cache[n]
+		t.set.cached.Add(-int64(cap(before.Lines)))
+		t.cache, k.First, k.Lines = t.cache[:n], before.First, append(before.Lines, k.Lines...)
 	}
 	if len(t.cache) == maxCached {
 		t.evictLocked(1)
