@@ -7,7 +7,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -109,34 +108,16 @@ func TestClientStopsItsWaitingInputsAndNeverRepeatsACommand(t *testing.T) {
 // behindNginx serves each site under /agents/ and its name, to the user "ada" with the password "open". It returns
 // the origin, and the log of the requests that went astray.
 func behindNginx(t *testing.T, sites map[string]*site) (origin, strays string) {
-	nginx, folder := harness.Need(t, "nginx"), t.TempDir()
-	socket, strays := filepath.Join(folder, "s"), filepath.Join(folder, "strays")
+	strays = filepath.Join(t.TempDir(), "strays")
 	users := writeFile(t, "users", []byte("ada:{PLAIN}open\n"))
 	var locations strings.Builder
 	for name, s := range sites {
 		fmt.Fprintf(&locations, "location /agents/%s/ { auth_basic agents; auth_basic_user_file %s; proxy_pass https://%s/; }\n", name, users, s.Addr)
 	}
-	config := writeFile(t, "nginx.conf", fmt.Appendf(nil, `daemon off; master_process off; pid pid; events {}
-		http {
-			client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-			access_log off; proxy_http_version 1.1;
-			proxy_set_header Host $http_host; proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade;
-			server { listen unix:%s; %s location / { access_log %s; return 404; } }
-		}`, socket, &locations, strays))
-	command := exec.Command(nginx, "-p", folder, "-c", config, "-e", filepath.Join(folder, "errors"))
-	if err := command.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		_ = command.Process.Signal(syscall.SIGTERM)
-		_ = command.Wait()
-	})
-	origin = "http://" + startRelay(t, socket).addr()
-	harness.Eventually(t, "nginx", func() bool {
-		_, err := os.Stat(socket)
-		return err == nil
-	})
-	return origin, strays
+	proxy := harness.StartProxy(t, "nginx", fmt.Sprintf(`listen unix:LISTEN; proxy_http_version 1.1;
+		proxy_set_header Host $http_host; proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade;
+		%s location / { access_log %s; return 404; }`, &locations, strays))
+	return "http://" + startRelay(t, proxy.Socket).addr(), strays
 }
 
 func TestEverythingWorksUnderAPrefixBehindBasicAuth(t *testing.T) {

@@ -3,13 +3,9 @@ package kept
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -17,39 +13,12 @@ import (
 	"github.com/ttygate/ttygate/test/harness"
 )
 
-// Each listens on the Unix socket LISTEN, and passes WebSockets on to GATEWAY.
-var proxies = map[string]struct{ args, config string }{
-	"nginx": {"-p . -e stderr -c config", `daemon off; master_process off; pid pid; events {}
-		http { access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-		server { listen unix:LISTEN; location / { proxy_pass http://GATEWAY; proxy_http_version 1.1;
-		proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade; } } }`},
-	"haproxy": {"-db -f config", "global\n maxconn 50\nlisten tty\n mode http\n timeout connect 30s\n timeout client 1m\n timeout server 1m\n bind LISTEN\n server gateway GATEWAY\n"},
-	"caddy":   {"run --adapter caddyfile --config config", "{\n admin off\n auto_https off\n}\nhttp:// {\n bind unix/LISTEN\n reverse_proxy GATEWAY\n}\n"},
-}
-
-// behind starts a proxy, and returns a client that goes through it, and a way to stop it gracefully.
-func (r *rig) behind(name string) (_ *http.Client, stop func()) {
-	dir, err := os.MkdirTemp("", name) // short, for the socket's sake
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	r.t.Cleanup(func() { os.RemoveAll(dir) })
-	listen := filepath.Join(dir, "socket")
-	write(r.t, filepath.Join(dir, "config"), []byte(strings.NewReplacer("LISTEN", listen, "GATEWAY", r.Addr).Replace(proxies[name].config)))
-	proxy := exec.CommandContext(r.t.Context(), harness.Need(r.t, name), strings.Fields(proxies[name].args)...)
-	proxy.Dir, proxy.Env = dir, []string{"HOME=" + dir}
-	if err := proxy.Start(); err != nil {
-		r.t.Fatal(err)
-	}
-	r.t.Cleanup(func() { _ = proxy.Wait() }) // it has been killed
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", listen)
-	}
-	harness.Eventually(r.t, name+" to listen", func() bool {
-		conn, err := dial(r.t.Context(), "", "")
-		return err == nil && conn.Close() == nil
-	})
-	return &http.Client{Transport: &http.Transport{DialContext: dial}}, func() { _ = proxy.Process.Signal(syscall.SIGTERM) }
+// Each passes WebSockets on to the address %s.
+var proxies = map[string]string{
+	"nginx": `listen unix:LISTEN; location / { proxy_pass http://%s; proxy_http_version 1.1;
+		proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade; }`,
+	"haproxy": " bind LISTEN\n server gateway %s",
+	"caddy":   " bind unix/LISTEN\n reverse_proxy %s",
 }
 
 func write(t *testing.T, path string, data []byte) {
@@ -95,12 +64,12 @@ func TestNoReplyIsLostBehindAProxy(t *testing.T) {
 			var queries []string
 			var dark []*websocket.Conn
 			var stops []func()
-			for name := range proxies {
-				client, stop := r.behind(name)
-				stops = append(stops, stop)
+			for name, site := range proxies {
+				proxy := harness.StartProxy(t, name, fmt.Sprintf(site, r.Addr))
+				stops = append(stops, proxy.Stop)
 				for _, query := range []string{plain(name + "-plain"), full(name + "-full")} {
 					target := r.Target(query)
-					target.Client = client
+					target.Client = proxy.Client
 					queries, dark = append(queries, query), append(dark, r.goDark(target))
 				}
 			}

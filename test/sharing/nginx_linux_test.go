@@ -5,10 +5,8 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -24,27 +22,11 @@ const site = "http://gateway.test:8443"
 
 // behindNginx runs the docs' configuration with Basic auth, and with a Host header of the caller's choice. Its client reaches it as site.
 func (r *rig) behindNginx(host string) *http.Client {
-	nginx, folder := harness.Need(r.t, "nginx"), r.t.TempDir()
 	location := regexp.MustCompile("(?s)```nginx(.*?)```").FindSubmatch(must(os.ReadFile("../../docs/settings.md")))[1]
-	socket := filepath.Join(folder, "s")
-	check(os.WriteFile(filepath.Join(folder, "users"), []byte("me:{PLAIN}password\n"), 0o600))
-	check(os.WriteFile(filepath.Join(folder, "conf"), fmt.Appendf(nil, `daemon off; master_process off; pid pid; events {}
-		http {
-			client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .; access_log off;
-			server { listen unix:%s sndbuf=4m; auth_basic agents; auth_basic_user_file users; %s }
-		}`, socket, strings.NewReplacer("127.0.0.1:8090", r.Addr, "$http_host", host).Replace(string(location))), 0o600))
-	command := exec.CommandContext(r.t.Context(), nginx, "-p", folder, "-c", "conf", "-e", "stderr")
-	command.Stderr = os.Stderr
-	check(command.Start())
-	r.t.Cleanup(func() { _ = command.Wait() }) // the context kills it
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}
-	harness.Eventually(r.t, "nginx", func() bool {
-		conn, err := dial(r.t.Context(), "", "")
-		return err == nil && conn.Close() == nil
-	})
-	return &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	users := filepath.Join(r.t.TempDir(), "users")
+	check(os.WriteFile(users, []byte("me:{PLAIN}password\n"), 0o600))
+	return harness.StartProxy(r.t, "nginx", fmt.Sprintf("listen unix:LISTEN sndbuf=4m; auth_basic agents; auth_basic_user_file %s; %s",
+		users, strings.NewReplacer("127.0.0.1:8090", r.Addr, "$http_host", host).Replace(string(location)))).Client
 }
 
 func (r *rig) pageOn(client *http.Client, origin string) harness.Target {
