@@ -9,7 +9,7 @@ import (
 )
 
 // The log is copied into the file when it has this many pages, or a quarter as many on a disk that is nearly full.
-const checkpointPages = 1024
+const checkpointPages = 512
 
 // Purge returns once what has been deleted is in none of the files. It waits for any backup.
 func (s *Store) Purge() error {
@@ -103,7 +103,7 @@ func (s *Store) scrubLocked() error {
 }
 
 // unused returns the space between a table leaf's pointers and its rows, or nil for any other page.
-// No other page begins with its byte, short of a file of 800 GiB.
+// No other page begins with its byte, short of a file of 1.6 TiB.
 func unused(page []byte) []byte {
 	const tableLeaf, header = 13, 8
 	start, end := header+2*int(binary.BigEndian.Uint16(page[3:])), int(binary.BigEndian.Uint16(page[5:]))

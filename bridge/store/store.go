@@ -30,7 +30,7 @@ const File = "ttygate.db"
 
 const (
 	format    = 2
-	pageBytes = 4096
+	pageBytes = 8192 // with 4096, the ends of pages waste a fifth of the file
 )
 
 var (

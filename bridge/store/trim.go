@@ -10,7 +10,7 @@ const (
 	// One step of trimming holds the lock for about this much at most, and needs as much of the log.
 	stepConversations, stepChunks, stepBytes = 64, 256, 256 << 10
 	// Free pages beyond these go back to the file system.
-	sparePages = 4096
+	sparePages = 2048
 )
 
 // tend does a step of the housekeeping that is due, and reports whether there may be more.
@@ -39,7 +39,7 @@ func (s *Store) step(work func(*Tx) (done bool)) (done bool) {
 func (tx *Tx) shrink(spare int64) (shrunk bool) {
 	free := tx.number("PRAGMA freelist_count")
 	if free > spare {
-		tx.exec("PRAGMA incremental_vacuum(64)")
+		tx.exec("PRAGMA incremental_vacuum(32)")
 	}
 	return free > spare && tx.number("PRAGMA freelist_count") < free
 }
