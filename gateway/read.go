@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/gobwas/ws"
 	"github.com/gobwas/ws/wsutil"
@@ -17,7 +18,7 @@ import (
 // A liveReader tells the heartbeat that the client is alive.
 type liveReader struct {
 	socket *socket
-	early  []byte // arrived with the handshake
+	early  []byte // arrived with the handshake, or was found by buffered
 }
 
 func (r *liveReader) Read(p []byte) (n int, err error) {
@@ -30,6 +31,19 @@ func (r *liveReader) Read(p []byte) (n int, err error) {
 		r.socket.heard.Store(true)
 	}
 	return n, err
+}
+
+// buffered reports whether Read has something without the network.
+func (r *liveReader) buffered() bool {
+	if len(r.early) > 0 {
+		return true
+	}
+	w, first := r.socket.wire, make([]byte, 1)
+	w.paused = true
+	n, err := r.Read(first)
+	w.paused, r.early = false, first[:n]
+	w.receiving.Store(n > 0)
+	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // readUntilPong handles the client's frames. It returns the reason to stop, or nil after a pong.

@@ -26,7 +26,9 @@ type socket struct {
 	session                       *bridge.Session
 	conversation, holder, address string
 
-	in wsutil.Reader // the reader's
+	// The reader's.
+	in     wsutil.Reader
+	source liveReader
 
 	grant      atomic.Pointer[auth.Grant]
 	heard      atomic.Bool // since the last heartbeat
@@ -56,14 +58,22 @@ type socket struct {
 	stalled sync.WaitGroup // a writer that waits for the client
 }
 
-// serve reads until the socket closes. After each pong it goes on in a fresh goroutine, as
-// a turn leaves a deep stack, which Go shrinks only to twice what a waiting reader needs.
+// serve reads until the socket closes. After a pong, which is the last thing that an idle client sends, it waits in a
+// fresh goroutine and below TLS. That takes Go's smallest stack, where waiting in TLS takes twice that, and after a turn far more.
 func (s *socket) serve() {
-	if why := s.readUntilPong(); why != nil {
-		s.end(s.close(why))
-	} else {
-		go s.serve()
+	for {
+		if why := s.readUntilPong(); why != nil {
+			s.end(s.close(why))
+			return
+		}
+		if !s.source.buffered() {
+			break
+		}
 	}
+	go func() {
+		s.wire.AwaitRead()
+		s.serve()
+	}()
 }
 
 // end says why the socket closes, and returns when nothing of it is left.

@@ -104,9 +104,9 @@ func (s *socket) upgrade(w http.ResponseWriter, r *http.Request, subprotocol str
 		return err
 	}
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	s.conn = conn
+	s.conn, s.source = conn, liveReader{socket: s, early: append([]byte(nil), early...)}
 	s.in = wsutil.Reader{
-		Source:         &liveReader{socket: s, early: append([]byte(nil), early...)},
+		Source:         &s.source,
 		State:          ws.StateServerSide,
 		CheckUTF8:      true,
 		MaxMessageSize: maxMessage,

@@ -39,6 +39,8 @@ type wire struct {
 	place    *list.Element // among the pending
 	accepted time.Duration
 
+	paused bool // the reader's: Read times out at once, which TLS can go on from
+
 	inHeaders atomic.Bool  // it has yet to send all of a request's
 	headers   atomic.Int64 // the bytes that it has sent of them
 	heard     atomic.Int64 // and when, by clock
@@ -77,6 +79,9 @@ func withWire(ctx context.Context, conn net.Conn) context.Context {
 func wireOf(r *http.Request) *wire { return r.Context().Value(wireKey{}).(*wire) }
 
 func (w *wire) Read(p []byte) (int, error) {
+	if w.paused {
+		return 0, os.ErrDeadlineExceeded
+	}
 	// TLS reads into all the room that its buffer has.
 	if grown := int64(len(p) - usualTLSBuffer); grown > w.grown.Load() && w.listener.tls != nil {
 		if err := w.grow(grown); err != nil {

@@ -56,3 +56,8 @@ func silence(fd uintptr) (time.Duration, bool) {
 func limitUnsent(fd uintptr, bytes int) {
 	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) // a sandbox may lack it
 }
+
+func isReadable(fd uintptr) bool {
+	_, err := call(syscall.SYS_RECVFROM, fd, make([]byte, 1), syscall.MSG_PEEK)
+	return err != syscall.EAGAIN
+}

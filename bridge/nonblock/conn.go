@@ -46,6 +46,15 @@ func (c *Conn) Read(p []byte) (int, error) { return c.read(p, true) }
 // ReadNow returns what has arrived: 0 and no error if nothing has.
 func (c *Conn) ReadNow(p []byte) (int, error) { return c.read(p, false) }
 
+// AwaitRead returns once Read need not wait, to succeed or to fail.
+func (c *Conn) AwaitRead() {
+	woken := false
+	_ = c.raw.Read(func(fd uintptr) bool { // Read meets any error again
+		defer func() { woken = true }()
+		return woken || isReadable(fd)
+	})
+}
+
 func (c *Conn) Write(p []byte) (int, error) { return c.write(p, true) }
 
 // WriteNow writes as much as the kernel takes at once.

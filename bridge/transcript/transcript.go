@@ -44,7 +44,7 @@ type Transcript struct {
 	mu       sync.Mutex // guards the fields below and the readers; held across calls to the store
 	head     store.Head
 	tail     store.Chunk    // not yet written
-	progress store.Entry    // the running turn, if the next write should update it
+	progress *store.Entry   // the running turn, if the next write should update it
 	failed   []failedChange // to be written again, in order
 	cache    []cachedChunk
 	debts    []*debt // in order
@@ -90,7 +90,7 @@ func (t *Transcript) Append(lines []byte) {
 func (t *Transcript) Note(running store.Entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.progress = running
+	t.progress = &running
 }
 
 // Commit adds at most one frame, and commits it with a change, before any reader can take it. It returns the frame's seq.
@@ -224,7 +224,7 @@ func (t *Transcript) Erase() error {
 		}
 	}
 	t.settleLocked(func(*debt) bool { return true })
-	t.tail, t.progress, t.erased = store.Chunk{}, store.Entry{}, true
+	t.tail, t.progress, t.erased = store.Chunk{}, nil, true
 	t.evictLocked(len(t.cache))
 	return t.set.Store.Erase(t.head.Conversation)
 }
@@ -246,7 +246,7 @@ func (t *Transcript) appendLocked(lines []byte) {
 }
 
 func (t *Transcript) saveLocked() error {
-	if len(t.tail.Lines) > 0 || t.progress.Type != "" {
+	if len(t.tail.Lines) > 0 || t.progress != nil {
 		t.writeLocked(&store.Change{})
 	}
 	return t.retryLocked()
@@ -254,11 +254,11 @@ func (t *Transcript) saveLocked() error {
 
 // writeLocked commits the tail with a change, or else keeps them for later.
 func (t *Transcript) writeLocked(change *store.Change) {
-	if change.Entry.Type == "" {
-		change.Entry = t.progress
+	if t.progress != nil && change.Entry.Type == "" {
+		change.Entry = *t.progress
 	}
-	if change.Entry.ID == t.progress.ID {
-		t.progress = store.Entry{}
+	if t.progress != nil && change.Entry.ID == t.progress.ID {
+		t.progress = nil
 	}
 	change.Head, change.Chunk, t.tail = t.head, t.tail, store.Chunk{}
 	t.cacheLocked(change.Chunk)
