@@ -59,5 +59,5 @@ func limitUnsent(fd uintptr, bytes int) {
 
 func isReadable(fd uintptr) bool {
 	_, err := call(syscall.SYS_RECVFROM, fd, make([]byte, 1), syscall.MSG_PEEK)
-	return err != syscall.EAGAIN
+	return err != syscall.EAGAIN //nolint:errorlint // It is a bare Errno.
 }

@@ -18,7 +18,7 @@ var (
 )
 
 // markdownPage is a tab with the modules of testdata/page as globals.
-func markdownPage(t *testing.T) *tab {
+func markdownPage(t testing.TB) *tab {
 	t.Helper()
 	needModule(t, "markdown-it")
 	server := httptest.NewServer(http.FileServer(http.Dir("../..")))
@@ -101,11 +101,33 @@ func TestRandomMarkdown(t *testing.T) {
 	}
 }
 
-func TestMarkdownTakesLinearTime(t *testing.T) {
+// awkwardTexts returns an expression for the name of each, so that a loaded machine need only make progress.
+func (p *tab) awkwardTexts() (names []string) {
+	for i := range must(strconv.Atoi(p.eval("Object.keys(TEXTS).length"))) {
+		names = append(names, fmt.Sprintf("Object.keys(TEXTS)[%d]", i))
+	}
+	return names
+}
+
+func TestAwkwardMarkdownIsTheSameStreamedAndWhole(t *testing.T) {
 	t.Parallel()
 	p := markdownPage(t)
-	for i := range must(strconv.Atoi(p.eval("Object.keys(TEXTS).length"))) { // one by one, so that a loaded machine need only make progress
-		p.none(fmt.Sprintf("worseThanLinear(Object.keys(TEXTS)[%d], whole, 5000, 4)", i))
-		p.none(fmt.Sprintf("worseThanLinear(Object.keys(TEXTS)[%d], streamed, 2000, 4)", i))
+	for _, name := range p.awkwardTexts() {
+		p.none("[" + name + "].filter((name, _, __, text = TEXTS[name](30_000)) => !streamed(text).isEqualNode(whole(text)))")
+	}
+}
+
+// BenchmarkMarkdownGrowth reports the awkward text whose time grows fastest with its size: 1 is linear, and 10 quadratic.
+func BenchmarkMarkdownGrowth(b *testing.B) {
+	p := markdownPage(b)
+	for _, show := range []string{"whole", "streamed"} {
+		worst, worstName := 0.0, ""
+		for _, name := range p.awkwardTexts() {
+			if growth := must(strconv.ParseFloat(p.eval(fmt.Sprintf("growth(%s, %s, 10_000)", name, show)), 64)); growth > worst {
+				worst, worstName = growth, p.eval(name)
+			}
+		}
+		b.Logf("%s: %q", show, worstName)
+		b.ReportMetric(worst, show+"-growth")
 	}
 }

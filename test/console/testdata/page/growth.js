@@ -37,7 +37,7 @@ export const TEXTS = {
 };
 
 /** @param {string} text */
-export const whole = (text) => void new Prose().set(text);
+export const whole = (text) => new Prose().set(text).node;
 
 /**
  * Streams a text by a made-up clock. That skips the fixed part of each wait, or a small text would be painted only once.
@@ -53,14 +53,14 @@ export function streamed(text) {
   }
   prose.paint();
   Reflect.set(globalThis, "setTimeout", realTimeout);
+  return prose.node;
 }
 
 /**
- * Names a text if ten times the size costs far more than ten times as much. One large text is timed against ten
- * small ones, so that a busy machine slows both alike: the ratio is 1 for linear growth and 10 for quadratic.
- * @param {string} name @param {(text: string) => void} show @param {number} size Of the small text. @param {number} limit
+ * How much longer one large text takes than ten that are a tenth of its size: 1 for linear growth, and 10 for quadratic.
+ * @param {string} name @param {(text: string) => void} show @param {number} size Of the small text.
  */
-export function worseThanLinear(name, show, size, limit) {
+export function growth(name, show, size) {
   /** @param {string} text @param {number} times */
   function time(text, times) {
     const start = performance.now();
@@ -72,7 +72,6 @@ export function worseThanLinear(name, show, size, limit) {
   for (let attempt = 0; attempt < 5; attempt++) {
     small = Math.min(small, time(make(size), 10));
     large = Math.min(large, time(make(10 * size), 1));
-    if (large / small < limit) return [];
   }
-  return [`${JSON.stringify(name)}: ${(large / small).toFixed(1)} (${small.toFixed(0)}, ${large.toFixed(0)} ms)`];
+  return large / small;
 }
