@@ -62,11 +62,11 @@ func (s *Session) actLocked(f *tty.Frame, t *turn, written uint64) error {
 }
 
 // read checks a message, and makes a turn of it if it is an input. The frame is never nil.
-func (s *Session) read(message *Spooled, parse func([]byte) (*tty.Frame, error)) (f *tty.Frame, t *turn, err error) {
+func (s *Session) read(message *Spooled, parse func([]byte, func()) (*tty.Frame, error)) (f *tty.Frame, t *turn, err error) {
 	f = new(tty.Frame)
-	err = message.View(func(text []byte) (err error) {
+	err = message.View(func(text []byte, release func()) (err error) {
 		defer func() { f.Attachments = nil }() // they point into the view, which may be unmapped as soon as this returns
-		if f, err = parse(text); err != nil {
+		if f, err = parse(text, release); err != nil {
 			return err
 		}
 		if f.Type == "input" {

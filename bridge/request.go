@@ -33,11 +33,11 @@ func (h *Hub) Submit(r Request, sink Sink) (*Session, error) {
 	if r.Stream {
 		s.kind = turnStream
 	}
-	_, t, err := s.read(r.Body, func(body []byte) (*tty.Frame, error) {
+	_, t, err := s.read(r.Body, func(body []byte, release func()) (*tty.Frame, error) {
 		if r.IsText {
 			return tty.ParseText(body, r.ID)
 		}
-		return tty.ParseInput(body)
+		return tty.ParseInput(body, release)
 	})
 	if err == nil {
 		s.conversation.update(func() {

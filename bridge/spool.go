@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/ttygate/ttygate/bridge/limit"
 	"github.com/ttygate/ttygate/metrics"
 )
@@ -205,22 +207,22 @@ func (m *Spooled) Complete() error {
 }
 
 // View completes the message and shows it whole to read, which must not keep it.
-// A large one is mapped rather than copied, so that its memory is free again at once.
-func (m *Spooled) View(read func([]byte) error) error {
+// A large one is mapped rather than copied. Release frees the memory of what has been read, which stays readable.
+func (m *Spooled) View(read func(text []byte, release func()) error) error {
 	if m.file == nil {
-		return read(m.small)
+		return read(m.small, func() {})
 	}
 	if err := m.Complete(); err != nil {
 		return err
 	}
 	m.spool.viewing.Lock()
 	defer m.spool.viewing.Unlock()
-	mapped, err := syscall.Mmap(int(m.file.Fd()), 0, int(m.size), syscall.PROT_READ, syscall.MAP_SHARED)
+	mapped, err := unix.Mmap(int(m.file.Fd()), 0, int(m.size), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return diskError(err)
 	}
-	defer func() { _ = syscall.Munmap(mapped) }() // fails only for an address that is not mapped
-	return read(mapped)
+	defer func() { _ = unix.Munmap(mapped) }()                                   // fails only for an address that is not mapped
+	return read(mapped, func() { _ = unix.Madvise(mapped, unix.MADV_DONTNEED) }) // only advice
 }
 
 // Reader reads a completed message from its start.

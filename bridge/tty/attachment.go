@@ -26,34 +26,65 @@ var (
 	files  = attachmentList{"files", MaxFiles, MaxFileBytes, "20 MiB"}
 )
 
-func (r *fieldReader) attachments(at span, list attachmentList) (attachments []operator.Attachment) {
-	value := at.in(r.message)
-	if len(value) == 0 {
-		return nil
-	}
-	d := jsontext.NewDecoder(bytes.NewBuffer(value), forgiving)
-	token, err := d.ReadToken()
-	r.require(err == nil && token.Kind() == '[', list.name+" must be a list")
-	for r.err == nil && d.PeekKind() != ']' {
-		var f struct {
-			Name      span `json:"name"`
-			MediaType span `json:"mediaType"`
-			Data      span `json:"data"`
-		}
-		label := fmt.Sprintf("%s[%d]", list.name, len(attachments))
-		r.require(len(attachments) < list.most, fmt.Sprintf("more than %d %s", list.most, list.name))
-		r.require(json.UnmarshalDecode(d, &f) == nil, label+" must be an object with mediaType and data")
+// A listSpans is where the fields of a list's first attachments stand: enough of them to tell that there are too many.
+type listSpans struct {
+	items     []*itemSpans // nil for one that is no object
+	isNotList bool
+	release   func()
+}
 
-		item := fieldReader{message: value, err: r.err}
+type itemSpans struct {
+	Name      span `json:"name"`
+	MediaType span `json:"mediaType"`
+	Data      span `json:"data"`
+}
+
+func (l *listSpans) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	kind := d.PeekKind()
+	if l.items, l.isNotList = nil, kind != '[' && kind != 'n'; kind != '[' {
+		return d.SkipValue()
+	}
+	_, err := d.ReadToken()
+	for err == nil && d.PeekKind() != ']' {
+		if len(l.items) > max(MaxImages, MaxFiles) {
+			err = d.SkipValue()
+			continue
+		}
+		var item *itemSpans
+		if d.PeekKind() == '{' {
+			err = json.UnmarshalDecode(d, &item, json.RejectUnknownMembers(false))
+		} else {
+			err = d.SkipValue()
+		}
+		l.items = append(l.items, item)
+		l.release()
+	}
+	if err == nil {
+		_, err = d.ReadToken()
+	}
+	return err
+}
+
+func (r *fieldReader) attachments(at listSpans, list attachmentList) (attachments []operator.Attachment) {
+	r.require(!at.isNotList, list.name+" must be a list")
+	for i, f := range at.items {
+		label := fmt.Sprintf("%s[%d]", list.name, i)
+		r.require(i < list.most, fmt.Sprintf("more than %d %s", list.most, list.name))
+		if r.require(f != nil, label+" must be an object with mediaType and data"); r.err != nil {
+			break
+		}
 		a := operator.Attachment{
 			Label: label, IsImage: list == images,
-			Name: item.text(label+".name", f.Name, 1024), MediaType: item.text(label+".mediaType", f.MediaType, 256),
+			Name: r.text(label+".name", f.Name, 1024), MediaType: r.text(label+".mediaType", f.MediaType, 256),
 		}
-		data := operator.Raw(f.Data.in(value))
-		item.require(data.IsString(), label+".data must be a string of base64")
-		item.require(!bytes.HasPrefix(data.Chars(), []byte("data:")), label+".data must be base64 with no data: prefix")
-		a.Data = func(w io.Writer) error { return list.decode(w, label, data.Chars()) }
-		attachments, r.err = append(attachments, a), a.Named(item.err)
+		data := operator.Raw(f.Data.in(r.message))
+		r.require(data.IsString(), label+".data must be a string of base64")
+		r.require(!bytes.HasPrefix(data.Chars(), []byte("data:")), label+".data must be base64 with no data: prefix")
+		a.Data = func(w io.Writer) error {
+			defer at.release()
+			return list.decode(w, label, data.Chars())
+		}
+		attachments, r.err = append(attachments, a), a.Named(r.err)
 	}
 	return attachments
 }

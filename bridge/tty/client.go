@@ -46,11 +46,12 @@ type Frame struct {
 }
 
 // ParseFrame checks a client's message. With an error, the frame still has its ID if it had a usable one.
-func ParseFrame(message []byte) (*Frame, error) { return parse(message, "") }
+// Release is called after each pass over an attachment, so that only one need be in memory.
+func ParseFrame(message []byte, release func()) (*Frame, error) { return parse(message, release, "") }
 
 // ParseInput checks the JSON body of a request for a turn, which need not say that it is an input.
-func ParseInput(body []byte) (*Frame, error) {
-	f, err := parse(bytes.TrimPrefix(body, []byte("\uFEFF")), "input", json.RejectUnknownMembers(true))
+func ParseInput(body []byte, release func()) (*Frame, error) {
+	f, err := parse(bytes.TrimPrefix(body, []byte("\uFEFF")), release, "input", json.RejectUnknownMembers(true))
 	if err == nil && f.Type != "input" {
 		err = errors.New("type must be input, or be left out")
 	}
@@ -71,20 +72,21 @@ func ParseText(body []byte, id string) (*Frame, error) {
 	return f, r.err
 }
 
-func parse(message []byte, usualType string, options ...json.Options) (*Frame, error) {
+func parse(message []byte, release func(), usualType string, options ...json.Options) (*Frame, error) {
 	var f struct {
-		Type        span `json:"type"`
-		ID          span `json:"id"`
-		Text        span `json:"text"`
-		Model       span `json:"model"`
-		Effort      span `json:"effort"`
-		Images      span `json:"images"`
-		Files       span `json:"files"`
-		Interaction span `json:"interactionId"`
-		Answers     span `json:"answers"`
-		Token       span `json:"token"`
+		Type        span      `json:"type"`
+		ID          span      `json:"id"`
+		Text        span      `json:"text"`
+		Model       span      `json:"model"`
+		Effort      span      `json:"effort"`
+		Images      listSpans `json:"images"`
+		Files       listSpans `json:"files"`
+		Interaction span      `json:"interactionId"`
+		Answers     span      `json:"answers"`
+		Token       span      `json:"token"`
 	}
 	c := new(Frame)
+	f.Images.release, f.Files.release = release, release
 	if err := json.Unmarshal(message, &f, append(options, forgiving)...); err != nil {
 		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 			return c, fmt.Errorf("this is not valid JSON (at byte %d)", syntax.ByteOffset)

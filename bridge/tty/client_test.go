@@ -17,7 +17,7 @@ import (
 
 // requestBody takes a message as far as the agent's request.
 func requestBody(message string, w io.Writer) error {
-	c, err := ParseFrame([]byte(message))
+	c, err := ParseFrame([]byte(message), func() {})
 	if err != nil {
 		return err
 	}
@@ -155,17 +155,20 @@ func FuzzParseFrame(f *testing.F) {
 }
 
 func TestBodiesOfHTTPTurns(t *testing.T) {
-	asText := func(id string) func([]byte) (*Frame, error) {
-		return func(body []byte) (*Frame, error) { return ParseText(body, id) }
+	asText := func(id string) func([]byte, func()) (*Frame, error) {
+		return func(body []byte, _ func()) (*Frame, error) { return ParseText(body, id) }
 	}
 	for _, test := range []struct {
-		parse      func([]byte) (*Frame, error)
+		parse      func([]byte, func()) (*Frame, error)
 		body, want string // the id and the text, or a part of the error
 	}{
 		{ParseInput, `{"text":"a","id":7}`, "7:a"},
 		{ParseInput, "\uFEFF" + `{"type":"Input","text":"a"}` + "\r\n", ":a"},
 		{ParseInput, `{"type":"cancel"}`, "type must be input"},
 		{ParseInput, `{"prompt":"a"}`, `unknown field "prompt"`},
+		{ParseInput, `{"text":"a","files":[{"data":"QQ","size":1}]}`, ":a"},
+		{ParseInput, `{"text":"a","files":[{"data":"QQ"},`, "not valid JSON"},
+		{ParseInput, `{"text":"a","files":[{"data":"QQ"}],"prompt":"a"}`, `unknown field "prompt"`},
 		{ParseInput, `{"text":"a"} {}`, "not valid JSON"},
 		{ParseInput, `"a"`, "must be a JSON object"},
 		{ParseInput, `{}`, "blank"},
@@ -178,7 +181,7 @@ func TestBodiesOfHTTPTurns(t *testing.T) {
 		{asText(strings.Repeat("x", 129)), "a", "id is over 128"},
 		{asText("\xff"), "a", "id must be UTF-8"},
 	} {
-		f, err := test.parse([]byte(test.body))
+		f, err := test.parse([]byte(test.body), func() {})
 		if got := f.ID + ":" + f.Text; err == nil && got != test.want || err != nil && !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%.40q gave %.40q (%v), want %q", test.body, got, err, test.want)
 		}
@@ -192,9 +195,9 @@ func FuzzParseInput(f *testing.F) {
 	f.Add([]byte(`{"type":"auth","token":"t"}`), "\xff")
 	f.Add([]byte("\xfe\xff\x00a"), "")
 	f.Fuzz(func(t *testing.T, body []byte, id string) {
-		for _, parse := range []func([]byte) (*Frame, error){ParseInput, ParseFrame, func(body []byte) (*Frame, error) { return ParseText(body, id) }} {
+		for _, parse := range []func([]byte, func()) (*Frame, error){ParseInput, ParseFrame, func(body []byte, _ func()) (*Frame, error) { return ParseText(body, id) }} {
 			message := bytes.Clone(body)
-			frame, err := parse(message)
+			frame, err := parse(message, func() {})
 			if err == nil && frame.Type == "input" {
 				if !utf8.ValidString(frame.Text+frame.ID) || strings.TrimSpace(frame.Text) == "" && frame.Attachments == nil {
 					t.Fatalf("took %+v", frame)
