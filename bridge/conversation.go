@@ -71,7 +71,7 @@ func (c *conversation) update(changeLocked func()) {
 // spawn starts work that keeps the conversation in memory. Hub.Run waits for it.
 func (c *conversation) spawn(work func()) {
 	c.hub.retain(c)
-	c.hub.startJob(func() {
+	c.hub.workers.Go(func() {
 		defer c.hub.release(c)
 		work()
 	})

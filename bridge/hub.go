@@ -73,7 +73,6 @@ type Hub struct {
 	failures    limit.Rate     // of turns that are stored and do not end well
 	caps        caps
 	workers     sync.WaitGroup
-	jobs        chan func() // to an idle worker; never closed
 
 	// calls outlives single turns, and ends with Run.
 	calls    context.Context
@@ -93,7 +92,7 @@ type Hub struct {
 func NewHub(config Config) (*Hub, error) {
 	m := config.Metrics
 	h := &Hub{
-		config: config, conversations: map[string]*conversation{}, runs: map[*run]struct{}{}, jobs: make(chan func()),
+		config: config, conversations: map[string]*conversation{}, runs: map[*run]struct{}{},
 		slots: limit.New("turns", "the running turns (TTY_MAX_TURNS)", int64(config.MaxTurns), m).Costs(config.Memory, TurnBytes),
 		transcripts: &transcript.Set{
 			Store: config.Store, MaxMemory: config.Buffer.Total() / 4, AsMessage: tty.AsMessage, Metrics: m,
@@ -122,7 +121,6 @@ func (h *Hub) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		select {
 		case <-saves.C:
-			h.endIdleWorkers()
 		case <-ctx.Done():
 			h.endCalls()
 			h.Drain(ctx)
