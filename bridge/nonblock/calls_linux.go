@@ -26,18 +26,6 @@ func call(trap, fd uintptr, p []byte, flags uintptr) (int, error) {
 	return int(n), nil
 }
 
-// acknowledge sends any acknowledgement that is due. With delayNext, the kernel then holds the next ones back.
-func acknowledge(fd uintptr, delayNext bool) {
-	const size = 4
-	set := func(quick int32) {
-		// If it fails, the kernel goes on acknowledging as it sees fit.
-		_, _, _ = syscall.RawSyscall6(syscall.SYS_SETSOCKOPT, fd, syscall.IPPROTO_TCP, syscall.TCP_QUICKACK, uintptr(unsafe.Pointer(&quick)), size, 0)
-	}
-	if set(1); delayNext {
-		set(0)
-	}
-}
-
 func queued(fd uintptr) int {
 	var info [unix.SK_MEMINFO_VARS]uint32 // see sock_diag(7); it stays zero if the call fails
 	size := uint32(unsafe.Sizeof(info))

@@ -11,8 +11,6 @@ func read(fd uintptr, p []byte) (int, error) { return syscall.Read(int(fd), p) }
 
 func write(fd uintptr, p []byte) (int, error) { return syscall.Write(int(fd), p) }
 
-func acknowledge(uintptr, bool) {}
-
 func queued(uintptr) int { return 0 }
 
 func silence(uintptr) (time.Duration, bool) { return 0, false }

@@ -1,7 +1,7 @@
 // Package nonblock reads and writes TCP connections with calls that never block.
 //
 // Package net treats every call as one that might, and wakes the runtime's
-// monitor thread for it. With a token every few milliseconds, that is a tenth of the cost.
+// monitor thread for it. With a token every few milliseconds, that is a fifth of the cost.
 package nonblock
 
 import (
@@ -17,9 +17,6 @@ type Conn struct {
 	net.Conn // not the TCPConn, whose ReadFrom and WriteTo would bypass a wrapper
 	TCP      *net.TCPConn
 	raw      syscall.RawConn
-
-	// Acks, if set, counts what is read.
-	Acks *Acks
 
 	// A closure for each call would cost three allocations a token.
 	reading, writing attempt
@@ -82,15 +79,12 @@ func (c *Conn) write(p []byte, wait bool) (int, error) {
 func (c *Conn) tryRead(fd uintptr) bool {
 	a := &c.reading
 	n, err := read(fd, a.buffer)
-	switch {
-	case err != nil:
+	if err != nil {
 		return a.failed(c, "read", err)
-	case n == 0:
-		a.err = io.EOF
-	case c.Acks != nil:
-		c.Acks.count(fd, n)
 	}
-	a.n = n
+	if a.n = n; n == 0 {
+		a.err = io.EOF
+	}
 	return true
 }
 

@@ -35,22 +35,18 @@ func TestReadTellsNothingYetFromTheEnd(t *testing.T) {
 		t.Fatalf("with nothing sent: %d, %v", n, err)
 	}
 
-	conn.Acks = new(Acks)
-	var got []byte
-	var err error
-	const tokens = 3 * trickleAfter
-	for sent := 0; err == nil; {
-		if len(got) == sent && sent < tokens {
-			_, err = peer.Write([]byte{byte(sent)})
-			sent++
-		} else if len(got) == tokens {
-			peer.Close()
-		}
-		n, readErr := conn.Read(buffer)
-		got, err = append(got, buffer[:n]...), errors.Join(err, readErr)
+	if _, err := peer.Write([]byte("a")); err != nil {
+		t.Fatal(err)
 	}
-	if len(got) != tokens || got[tokens-1] != tokens-1 || !errors.Is(err, io.EOF) {
-		t.Errorf("read %v, then %v", got, err)
+	conn.AwaitRead()
+	if n, err := conn.ReadNow(buffer); string(buffer[:n]) != "a" || err != nil {
+		t.Errorf("after a write: %q, %v", buffer[:n], err)
+	}
+
+	peer.Close()
+	conn.AwaitRead()
+	if n, err := conn.ReadNow(buffer); n != 0 || !errors.Is(err, io.EOF) {
+		t.Errorf("after the close: %d, %v", n, err)
 	}
 }
 

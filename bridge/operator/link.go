@@ -37,8 +37,7 @@ type link struct {
 
 func newLink(at *address, conn net.Conn) *link {
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		direct := nonblock.Wrap(tcp)
-		conn, direct.Acks = direct, new(nonblock.Acks)
+		conn = nonblock.Wrap(tcp)
 	}
 	l := &link{at: at, conn: conn, buffers: bufferPool.Get().(*buffers)}
 	l.buffers.wire.Reset(l)

@@ -57,6 +57,7 @@ func tendMemory(ctx context.Context, l limits, shared *limit.Limiter) {
 
 // paceCollector runs after every collection. Go's default, to let the heap double,
 // collects far too often while it is small, and wastes much when it is large.
+// This saves a fifth of the CPU of a handshake with a ticket, and of the operator proxy.
 func paceCollector(ctx context.Context, percent int) {
 	const garbageAllowed = 16 << 20
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
