@@ -124,7 +124,9 @@ func (g *Gateway) proxyTurn(c *api.Call) error {
 		ToolEnvironment jsontext.Value `json:"toolEnvironment"`
 	}
 	// A repeated name is an error here, so the agent cannot read another value than we did.
-	switch err := body.View(func(text []byte, _ func()) error { return json.Unmarshal(text, &fields, jsontext.AllowInvalidUTF8(true)) }); {
+	switch err := body.View(func(text []byte, _ func()) error {
+		return json.Unmarshal(text, &fields, jsontext.AllowInvalidUTF8(true))
+	}); {
 	case err != nil:
 		return api.JSONError(err)
 	case fields.ToolEnvironment != nil:
