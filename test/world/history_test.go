@@ -75,6 +75,7 @@ func TestJoinedWriteHasTheNewestThatFit(t *testing.T) {
 func TestWriteWhoseAnswerIsLostIsNotMadeTwice(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.postAll("held", "one", "two", "three")
+		w.wantHistory("one")
 		w.agent.lag.Store(int64(time.Hour))
 		w.attach().send(object{"type": "input", "text": "hello"})
 		w.wantHistory("one", "two\n\nthree")
