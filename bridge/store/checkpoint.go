@@ -76,7 +76,7 @@ func (s *Store) checkpointLocked(mode string) error {
 // The layouts are those of https://sqlite.org/fileformat2.html.
 func (s *Store) scrubLocked() error {
 	const logHeader, frameHeader = 32, 24
-	frame := make([]byte, frameHeader+pageBytes)
+	frame := make([]byte, frameHeader+s.pageSize)
 	log := bufio.NewReaderSize(io.NewSectionReader(s.wal, logHeader, int64(s.loggedPagesLocked()*len(frame))), 64<<10)
 	for _, err := io.ReadFull(log, frame); err == nil; _, err = io.ReadFull(log, frame) {
 		gap := unused(frame[frameHeader:])

@@ -38,8 +38,8 @@ func (s *Store) freeDisk() int64 {
 
 // fileBytes returns the file's size once the log is in it, and how much of that is in use.
 func (tx *Tx) fileBytes() (size, used int64) {
-	size = tx.number("PRAGMA page_count") * pageBytes
-	return size, size - tx.number("PRAGMA freelist_count")*pageBytes
+	size = tx.number("PRAGMA page_count") * tx.store.pageSize
+	return size, size - tx.number("PRAGMA freelist_count")*tx.store.pageSize
 }
 
 // overCeiling returns how much more is stored than the disk has room for. When something else takes that room,
@@ -57,7 +57,7 @@ func (tx *Tx) overCeiling() int64 {
 // for them in both the log and the file. A log that cannot be copied would stop all writes for good, deletions too.
 func (s *Store) makeRoom(bytes int64) (fits bool) {
 	for more := true; more; {
-		logged := int64(s.checkpointIfDue()) * pageBytes
+		logged := int64(s.checkpointIfDue()) * s.pageSize
 		fits = true // if the disk fails, the write says how
 		more = s.step(func(tx *Tx) bool {
 			size, used := tx.fileBytes()

@@ -30,7 +30,7 @@ const File = "ttygate.db"
 
 const (
 	format    = 2
-	pageBytes = 8192 // with 4096, the ends of pages waste a fifth of the file
+	pageBytes = 8192 // of a new file: with 4096, the ends of pages waste a fifth of the file
 )
 
 var (
@@ -65,6 +65,7 @@ type Store struct {
 	folder *os.File       // holds the folder's lock
 	// Closing any descriptor of a file drops SQLite's locks on it, so these last as long as the connection.
 	file, wal *os.File
+	pageSize  int64 // a file that sqlite3 has rebuilt may have its own
 
 	// Events is signalled when an event has been stored. It is never closed.
 	Events   chan struct{}
@@ -165,7 +166,7 @@ func (s *Store) connect() (err error) {
 	case found == 0:
 		script = fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = incremental; %s BEGIN; %s COMMIT;", pageBytes, script, schema)
 	}
-	if _, err := s.conn.ExecContext(ctx, script+triggers+countTotals); err != nil {
+	if err := s.conn.QueryRowContext(ctx, script+triggers+countTotals+"; PRAGMA page_size").Scan(&s.pageSize); err != nil {
 		return err
 	}
 	if s.wal, err = os.Open(s.path + "-wal"); err != nil {

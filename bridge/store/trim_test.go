@@ -3,6 +3,8 @@ package store
 import (
 	"bytes"
 	"context"
+	"database/sql"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -117,10 +119,22 @@ func TestFileShrinksWhenTheLimitIsLowered(t *testing.T) {
 }
 
 // Rows of all sizes come, grow and go, so that SQLite splits, merges and moves their pages.
+// rebuild gives the file another size of page, as sqlite3's .recover would.
+func (r *rig) rebuild(pageSize int) {
+	path := r.path
+	r.close()
+	db, err := sql.Open("sqlite", path)
+	r.must(err)
+	_, err = db.Exec(fmt.Sprintf("PRAGMA journal_mode = delete; PRAGMA page_size = %d; VACUUM; PRAGMA journal_mode = wal", pageSize))
+	r.must(errors.Join(err, db.Close(), r.open()))
+	r.equal("page size", r.pageSize, pageSize)
+}
+
 func TestErasedTextIsInNoFile(t *testing.T) {
 	eachSeed(t, func(r *rig) {
 		r.config.MaxHistory = 400_000
 		r.must(r.open())
+		r.rebuild(4096 << r.random.IntN(3))
 		const conversations = 8
 		// A marker's first use in a chunk is not compressed, as nothing comes before it that it could repeat.
 		markers := map[string]string{}
