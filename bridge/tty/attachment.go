@@ -27,6 +27,7 @@ var (
 )
 
 // A listSpans is where the fields of a list's first attachments stand: enough of them to tell that there are too many.
+// A repeated list adds to it, so that repeats cannot multiply the work.
 type listSpans struct {
 	items     []*itemSpans // nil for one that is no object
 	isNotList bool
@@ -40,8 +41,8 @@ type itemSpans struct {
 }
 
 func (l *listSpans) UnmarshalJSONFrom(d *jsontext.Decoder) error {
-	kind := d.PeekKind()
-	if l.items, l.isNotList = nil, kind != '[' && kind != 'n'; kind != '[' {
+	if kind := d.PeekKind(); kind != '[' {
+		l.isNotList = l.isNotList || kind != 'n'
 		return d.SkipValue()
 	}
 	_, err := d.ReadToken()
@@ -69,7 +70,6 @@ func (r *fieldReader) attachments(at listSpans, list attachmentList) (attachment
 	r.require(!at.isNotList, list.name+" must be a list")
 	for i, f := range at.items {
 		label := fmt.Sprintf("%s[%d]", list.name, i)
-		r.require(i < list.most, fmt.Sprintf("more than %d %s", list.most, list.name))
 		if r.require(f != nil, label+" must be an object with mediaType and data"); r.err != nil {
 			break
 		}
@@ -77,6 +77,7 @@ func (r *fieldReader) attachments(at listSpans, list attachmentList) (attachment
 			Label: label, IsImage: list == images,
 			Name: r.text(label+".name", f.Name, 1024), MediaType: r.text(label+".mediaType", f.MediaType, 256),
 		}
+		r.require(i < list.most, fmt.Sprintf("more than %d %s", list.most, list.name))
 		data := operator.Raw(f.Data.in(r.message))
 		r.require(data.IsString(), label+".data must be a string of base64")
 		r.require(!bytes.HasPrefix(data.Chars(), []byte("data:")), label+".data must be base64 with no data: prefix")

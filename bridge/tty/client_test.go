@@ -154,6 +154,14 @@ func FuzzParseFrame(f *testing.F) {
 	})
 }
 
+func TestRepeatedListsCostNoMoreThanOne(t *testing.T) {
+	releases := 0
+	_, err := ParseFrame([]byte(`{`+strings.Repeat(`"files":[{"name":"a","data":"QQ"}],`, 1000)+`"type":"input"}`), func() { releases++ })
+	if releases != MaxFiles+1 || fmt.Sprint(err) != `"a": more than 10 files` {
+		t.Errorf("%d releases, and %v", releases, err)
+	}
+}
+
 func TestBodiesOfHTTPTurns(t *testing.T) {
 	asText := func(id string) func([]byte, func()) (*Frame, error) {
 		return func(body []byte, _ func()) (*Frame, error) { return ParseText(body, id) }
