@@ -42,7 +42,7 @@ func (r *liveReader) buffered() bool {
 	w.paused = true
 	n, err := r.Read(first)
 	w.paused, r.early = false, first[:n]
-	w.receiving.Store(n > 0)
+	w.receiving.Store(false)
 	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
 

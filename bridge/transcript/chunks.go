@@ -63,10 +63,11 @@ func (t *Transcript) cacheLocked(k store.Chunk) {
 	if len(k.Lines) == 0 || len(t.readers) == 0 {
 		return
 	}
-	if n := len(t.cache) - 1; n >= 0 && len(t.readers) > 1 && t.cache[n].Last+1 == k.First && len(t.cache[n].Lines)+len(k.Lines) <= joinBytes {
-		before := t.cache[n]
-		t.set.cached.Add(-int64(cap(before.Lines)))
-		t.cache, k.First, k.Lines = t.cache[:n], before.First, append(before.Lines, k.Lines...)
+	if last := t.joinableLocked(k); last != nil {
+		lines := append(last.Lines, k.Lines...)
+		t.set.cached.Add(int64(cap(lines) - cap(last.Lines)))
+		last.Last, last.Lines, last.used = k.Last, lines, true
+		return
 	}
 	if len(t.cache) == maxCached {
 		t.evictLocked(1)
@@ -75,6 +76,17 @@ func (t *Transcript) cacheLocked(k store.Chunk) {
 		t.set.cached.Add(int64(cap(k.Lines)))
 		t.cache = append(t.cache, cachedChunk{k, true})
 	}
+}
+
+// joinableLocked returns the cached chunk that k should be added to, if any. A lone reader keeps up, so is not worth the copy.
+func (t *Transcript) joinableLocked(k store.Chunk) *cachedChunk {
+	if len(t.cache) == 0 || len(t.readers) < 2 || t.set.cached.Load() >= t.set.MaxMemory {
+		return nil
+	}
+	if last := &t.cache[len(t.cache)-1]; last.Last+1 == k.First && len(last.Lines)+len(k.Lines) <= joinBytes {
+		return last
+	}
+	return nil
 }
 
 // evictLocked lets go of the oldest n chunks.
