@@ -12,7 +12,7 @@ var features = []struct{ name, capability string }{
 	{"images", "attachments"}, {"files", "attachments"}, {"steer", "liveInput"}, {"ask", "askUser"}, {"reply_files", "replyAttachments"},
 }
 
-func (s *Session) helloLocked(a Attachment, head store.Head, first uint64) []byte {
+func (s *Session) helloLocked(a AttachRequest, head store.Head, first uint64) []byte {
 	config := &s.conversation.hub.config
 	hello := tty.Hello{
 		Handle: config.Handle, Name: cmp.Or(config.Name, config.Agent.Label(), config.Handle),

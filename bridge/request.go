@@ -25,7 +25,7 @@ type Outcome struct{ ID, Status, Cause string }
 // Submit runs an HTTP caller's turn, or joins the one that has its id. The session's reader ends
 // behind the result. The caller must Close the session, which cancels nothing.
 func (h *Hub) Submit(r Request, sink Sink) (*Session, error) {
-	s, err := h.Open(Attachment{Caller: r.Caller, Conversation: r.Conversation})
+	s, err := h.Open(AttachRequest{Caller: r.Caller, Conversation: r.Conversation})
 	if err != nil {
 		return nil, err
 	}

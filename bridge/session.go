@@ -27,8 +27,8 @@ type Sink interface {
 	Evict(Eviction)
 }
 
-// An Attachment says who is attaching to what.
-type Attachment struct {
+// An AttachRequest says who is attaching to what.
+type AttachRequest struct {
 	Caller
 	Conversation  string
 	Scope         string // only reported, as are the next two
@@ -81,7 +81,7 @@ func (s *Session) mayChat() bool  { return s.kind == plainSocket || s.kind == fu
 func (s *Session) attachedLocked() bool { return slices.Contains(s.conversation.sessions, s) }
 
 // Open returns a session that is ready to Start. The caller must Close it.
-func (h *Hub) Open(a Attachment) (*Session, error) {
+func (h *Hub) Open(a AttachRequest) (*Session, error) {
 	c, err := h.open(a.Conversation)
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func (h *Hub) Open(a Attachment) (*Session, error) {
 }
 
 // Start attaches a socket, and sends hello, what is owed and any replay.
-func (s *Session) Start(sink Sink, a Attachment) {
+func (s *Session) Start(sink Sink, a AttachRequest) {
 	c := s.conversation
 	c.update(func() {
 		if c.running != nil {

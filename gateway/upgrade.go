@@ -24,7 +24,7 @@ const helloDelay = 10 * time.Millisecond
 
 // openSocket checks everything before the upgrade, since the upgrader takes the connection first and refuses in plain text.
 func (g *Gateway) openSocket(c *api.Call) error {
-	a, err := attachmentFor(c)
+	a, err := attachRequestFor(c)
 	if err == nil && a.Conversation != "" {
 		err = g.enter(c, a.Conversation)
 	}
@@ -78,7 +78,7 @@ func (g *Gateway) openSocket(c *api.Call) error {
 	return nil
 }
 
-func (g *Gateway) openSession(s *socket, a *bridge.Attachment) (err error) {
+func (g *Gateway) openSession(s *socket, a *bridge.AttachRequest) (err error) {
 	if a.Conversation == "" && a.AsOwner {
 		a.Conversation, err = g.config.NewConversation(a.Caller, nil, nil)
 	} else if a.Conversation == "" {
@@ -126,8 +126,8 @@ func requireUpgrade(w http.ResponseWriter) error {
 	return limit.Refuse(http.StatusUpgradeRequired, "this path takes a WebSocket upgrade (version 13)")
 }
 
-// attachmentFor reads a socket's query. The attachment has no conversation if the socket asks for a new one.
-func attachmentFor(c *api.Call) (a bridge.Attachment, err error) {
+// attachRequestFor reads a socket's query. The attachment has no conversation if the socket asks for a new one.
+func attachRequestFor(c *api.Call) (a bridge.AttachRequest, err error) {
 	// Skipping what does not parse would open some other conversation.
 	query, err := url.ParseQuery(c.R.URL.RawQuery)
 	if err != nil {
@@ -135,7 +135,7 @@ func attachmentFor(c *api.Call) (a bridge.Attachment, err error) {
 	}
 	stream, onClose := strings.ToLower(query.Get("stream")), strings.ToLower(query.Get("on_close"))
 	epoch, after, last := query.Get("epoch"), query.Get("after"), query.Get("last")
-	a = bridge.Attachment{
+	a = bridge.AttachRequest{
 		Caller: c.Caller, Conversation: cmp.Or(query.Get("conversation_id"), c.Grant.Conversation),
 		Scope: cmp.Or(c.Grant.Scope, "all"), Expires: c.Grant.Expires, CancelOnClose: onClose == "cancel", Watch: !c.Grant.Can(auth.Chat),
 	}

@@ -35,7 +35,7 @@ const (
 
 // A client is a session with the part of a socket that matters to it: it takes frames, and answers the ping behind them.
 type client struct {
-	bridge.Attachment
+	bridge.AttachRequest
 	world    *world
 	session  *bridge.Session
 	opened   time.Time
@@ -50,12 +50,12 @@ type client struct {
 }
 
 // attach adds a plain client of alice's to the room.
-func (w *world) attach() *client { return w.attachAs(bridge.Attachment{}) }
+func (w *world) attach() *client { return w.attachAs(bridge.AttachRequest{}) }
 
 // attachAs has the same defaults.
-func (w *world) attachAs(a bridge.Attachment) *client { return w.attachUntil(a, 0) }
+func (w *world) attachAs(a bridge.AttachRequest) *client { return w.attachUntil(a, 0) }
 
-func (w *world) attachUntil(a bridge.Attachment, cutAfter int) *client {
+func (w *world) attachUntil(a bridge.AttachRequest, cutAfter int) *client {
 	w.Helper()
 	if a.Conversation == "" {
 		a.Conversation = room
@@ -66,7 +66,7 @@ func (w *world) attachUntil(a bridge.Attachment, cutAfter int) *client {
 	session, err := w.Hub.Open(a)
 	w.must(err)
 	c := &client{
-		Attachment: a, world: w, session: session, opened: time.Now(), cutAfter: cutAfter,
+		AttachRequest: a, world: w, session: session, opened: time.Now(), cutAfter: cutAfter,
 		wake: make(chan struct{}, 1), leave: make(chan struct{}), left: make(chan struct{}),
 	}
 	w.clients = append(w.clients, c)

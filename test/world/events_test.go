@@ -13,7 +13,7 @@ import (
 // runTurns has a full-stream client run turns with the ids name-0 and so on, and checks that none waits for anything.
 func (w *world) runTurns(name string, n int) {
 	w.Helper()
-	c, began := w.attachAs(bridge.Attachment{Full: true}), time.Now()
+	c, began := w.attachAs(bridge.AttachRequest{Full: true}), time.Now()
 	defer c.drop()
 	for i := range n {
 		c.send(object{"type": "input", "text": "echo hi", "id": fmt.Sprint(name, "-", i)})

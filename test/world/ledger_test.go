@@ -45,7 +45,7 @@ func (l *ledger) check(w *world) {
 		}
 	}
 	for _, conversation := range conversations {
-		whole := w.attachAs(bridge.Attachment{Conversation: conversation, Watch: true, Start: transcript.Start{Resume: true}})
+		whole := w.attachAs(bridge.AttachRequest{Conversation: conversation, Watch: true, Start: transcript.Start{Resume: true}})
 		a := audit{
 			world: w, ledger: l, conversation: conversation, transcript: whole.frames.all()[1:], entries: w.entries(conversation),
 			sockets: slices.DeleteFunc(slices.Clone(l.sockets), func(c *client) bool { return c.Conversation != conversation }),

@@ -89,7 +89,7 @@ func TestCrashOutranksNotHolding(t *testing.T) {
 
 func TestWatcherIsShownAMessageButDoesNotTakeIt(t *testing.T) {
 	inWorld(t, func(w *world) {
-		watcher, began := w.attachAs(bridge.Attachment{Watch: true}), time.Now()
+		watcher, began := w.attachAs(bridge.AttachRequest{Watch: true}), time.Now()
 		w.equal("sockets", w.post(post{Text: "one"}, "held").Sockets, 0)
 		w.post(post{Text: "two", Hold: new(false)}, "unheard")
 		w.equal("wait", time.Since(began), time.Duration(0))

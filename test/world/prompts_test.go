@@ -20,7 +20,7 @@ func (w *world) wantTurns(texts ...string) {
 // addAs has the agent set a schedule in the course of a subject's turn.
 func (w *world) addAs(subject, conversation string, r request) {
 	w.Helper()
-	c := w.attachAs(bridge.Attachment{Caller: bridge.Caller{Subject: subject}, Conversation: conversation})
+	c := w.attachAs(bridge.AttachRequest{Caller: bridge.Caller{Subject: subject}, Conversation: conversation})
 	c.send(object{"type": "input", "text": "work 1ms set"})
 	made, err := w.Messages.Add(conversation, r, true)
 	w.must(err)
@@ -68,7 +68,7 @@ func TestPromptStaysDueUntilItCanRun(t *testing.T) {
 
 		w.pass(time.Minute)
 		w.agent.setDown(false)
-		w.attachAs(bridge.Attachment{Conversation: "busy"}).send(object{"type": "input", "text": "work 1m busy"})
+		w.attachAs(bridge.AttachRequest{Conversation: "busy"}).send(object{"type": "input", "text": "work 1m busy"})
 		w.pass(59 * time.Second)
 		w.wantTurns("work 1m busy")
 		c := w.attach()

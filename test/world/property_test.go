@@ -137,7 +137,7 @@ func (l *life) connect(u *user) {
 	if u.socket != nil && !u.socket.gone() && u.socket.path.Load() <= stalled {
 		return
 	}
-	a := bridge.Attachment{Caller: bridge.Caller{Subject: u.subject}, Conversation: u.conversation, Full: u.full, CancelOnClose: u.cancelsOnClose}
+	a := bridge.AttachRequest{Caller: bridge.Caller{Subject: u.subject}, Conversation: u.conversation, Full: u.full, CancelOnClose: u.cancelsOnClose}
 	if u.socket != nil && u.full { // the old socket may linger, as the gateway cannot know that it is dead
 		u.socket.set(dark)
 		for _, f := range u.socket.frames.all() {

@@ -66,7 +66,7 @@ func TestTurnIsAbandonedOnlyAfterAllHaveBeenGoneThatLong(t *testing.T) {
 		w.config.Turns.AbandonAfter = limit
 		w.restartAfter(0)
 		sender, other := w.attach(), w.attach()
-		w.attachAs(bridge.Attachment{Watch: true}) // which keeps no turn alive
+		w.attachAs(bridge.AttachRequest{Watch: true}) // which keeps no turn alive
 		sender.input("work 9h never")
 		sender.drop()
 		w.pass(2 * limit)
@@ -108,7 +108,7 @@ func TestIdleWaitsForTheLastTurn(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach().input("work 1m running")
 		w.attach().input("work 1m waiting")
-		w.attachAs(bridge.Attachment{Conversation: "other"}).input("work 30s elsewhere")
+		w.attachAs(bridge.AttachRequest{Conversation: "other"}).input("work 30s elsewhere")
 		began := time.Now()
 		w.must(w.Hub.Idle(w.Context()))
 		w.equal("the wait", time.Since(began), 2*time.Minute)
@@ -117,7 +117,7 @@ func TestIdleWaitsForTheLastTurn(t *testing.T) {
 
 func TestExpiredQuestionTakesNoAnswer(t *testing.T) {
 	inWorld(t, func(w *world) {
-		plain, full := w.attach(), w.attachAs(bridge.Attachment{Full: true})
+		plain, full := w.attach(), w.attachAs(bridge.AttachRequest{Full: true})
 		plain.say("ask Nobody")
 		w.pass(21 * time.Second)
 		asks := full.of("ask")
@@ -136,7 +136,7 @@ func TestGaugesOfRunningTurns(t *testing.T) {
 			w.pass(d)
 			w.equal("age and silence", []int{w.metric("oldest_running_turn_age_seconds"), w.metric("model_silence_seconds")}, []int{age, silence})
 		}
-		first, second := w.attach(), w.attachAs(bridge.Attachment{Conversation: "other"})
+		first, second := w.attach(), w.attachAs(bridge.AttachRequest{Conversation: "other"})
 		after(time.Minute, 0, 0)
 		first.input("work 200s first") // a tool for half of that, and then a silent model
 		w.attach().input("work 20s waited")

@@ -45,7 +45,7 @@ func (t *Turn) Reply(text string) {
 // still unread, the model has another round, whose reply quotes that input.
 func (t *Turn) Finish(finalText string) {
 	t.endRound()
-	for !t.over() && !t.mailbox.stopTaking() {
+	for !t.over() && !t.steers.stopTaking() {
 		finalText = steered(t.Steering())
 		t.Say(finalText)
 		t.endRound()
@@ -99,7 +99,7 @@ func (t *Turn) Compact() {
 
 func (t *Turn) end(frame object, requeueReason string) {
 	t.ended = true // from here on, a cancel is too late
-	t.mailbox.close(object{"status": "requeue", "reason": requeueReason})
+	t.steers.close(object{"status": "requeue", "reason": requeueReason})
 	t.Raw(line(frame))
 }
 

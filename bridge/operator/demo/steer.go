@@ -23,8 +23,8 @@ func (in *liveInput) settle(outcome object) {
 	close(in.settled)
 }
 
-// A mailbox holds a turn's live inputs.
-type mailbox struct {
+// A steerQueue holds a turn's live inputs.
+type steerQueue struct {
 	patient bool // input that came before the model is taken all the same; the script's goroutine only
 
 	mu      sync.Mutex
@@ -37,31 +37,31 @@ type mailbox struct {
 
 // offer gives an input to the turn, or the reason why not. A repeated id gets the first input.
 func (t *Turn) offer(id, text string) (in *liveInput, reason string) {
-	m := &t.mailbox
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch i := slices.IndexFunc(m.inputs, func(in *liveInput) bool { return in.id == id }); {
+	q := &t.steers
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch i := slices.IndexFunc(q.inputs, func(in *liveInput) bool { return in.id == id }); {
 	case i >= 0:
-		return m.inputs[i], ""
-	case m.closed:
+		return q.inputs[i], ""
+	case q.closed:
 		return nil, "inactive"
 	case chars(text) > maxLiveInputChars:
 		return nil, "too_large"
-	case len(m.inputs) == maxLiveInputs:
+	case len(q.inputs) == maxLiveInputs:
 		return nil, "full"
 	}
 	in = &liveInput{id: id, text: text, settled: make(chan struct{})}
-	m.inputs = append(m.inputs, in)
+	q.inputs = append(q.inputs, in)
 	t.applyLocked()
 	return in, ""
 }
 
 // startTaking writes request_started. If input has come before that, the turn never takes any.
 func (t *Turn) startTaking() {
-	m := &t.mailbox
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.taking = len(m.inputs) == 0 || m.patient; !m.taking {
+	q := &t.steers
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.taking = len(q.inputs) == 0 || q.patient; !q.taking {
 		t.Event(object{"type": "runtime_warning", "warningKind": "live_input_failed", "message": "Cannot steer while idle"})
 	}
 	t.providerStatus("request_started")
@@ -70,8 +70,8 @@ func (t *Turn) startTaking() {
 
 // applyLocked queues the unsettled inputs for the model, which is all that "applied" means.
 func (t *Turn) applyLocked() {
-	for m := &t.mailbox; m.taking && m.settled < len(m.inputs) && t.ctx.Err() == nil; m.settled++ {
-		in := m.inputs[m.settled]
+	for q := &t.steers; q.taking && q.settled < len(q.inputs) && t.ctx.Err() == nil; q.settled++ {
+		in := q.inputs[q.settled]
 		event := object{
 			"type": "tool_call_started", "id": "live-input:" + in.id, "name": "↪️ Steered: “" + preview(in.text) + "”",
 			"metadata": object{"synthetic": true, "liveInput": true, "inputId": in.id},
@@ -79,39 +79,39 @@ func (t *Turn) applyLocked() {
 		started := line(eventFrame{"event", event})
 		event["type"], event["content"] = "tool_call_completed", "Queued for the running turn"
 		t.Raw(started + line(eventFrame{"event", event}))
-		m.unread = append(m.unread, in.text)
+		q.unread = append(q.unread, in.text)
 		in.settle(object{"status": "applied", "runId": t.runID})
 	}
 }
 
-// read takes the applied texts out of the mailbox.
-func (m *mailbox) read() (texts []string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	texts, m.unread = m.unread, nil
+// read takes the applied texts out of the queue.
+func (q *steerQueue) read() (texts []string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	texts, q.unread = q.unread, nil
 	return texts
 }
 
-func (m *mailbox) hasUnread() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return len(m.unread) > 0
+func (q *steerQueue) hasUnread() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.unread) > 0
 }
 
 // stopTaking fails if an applied text is still unread.
-func (m *mailbox) stopTaking() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.taking = len(m.unread) > 0
-	return !m.taking
+func (q *steerQueue) stopTaking() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.taking = len(q.unread) > 0
+	return !q.taking
 }
 
 // close refuses further inputs, and settles those that were never applied.
-func (m *mailbox) close(outcome object) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for m.closed = true; m.settled < len(m.inputs); m.settled++ {
-		m.inputs[m.settled].settle(outcome)
+func (q *steerQueue) close(outcome object) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.closed = true; q.settled < len(q.inputs); q.settled++ {
+		q.inputs[q.settled].settle(outcome)
 	}
 }
 
@@ -126,7 +126,7 @@ func (m *mailbox) close(outcome object) {
 // settles as requeue when the turn finishes or fails, discarded when it is
 // cancelled, and uncertain when its stream breaks.
 func (t *Turn) Steering() (texts []string) {
-	if t.mailbox.hasUnread() {
+	if t.steers.hasUnread() {
 		t.nextRound()
 	}
 	texts, t.run.steering = t.run.steering, nil
@@ -137,7 +137,7 @@ func (t *Turn) readSteering() {
 	if t.over() {
 		return
 	}
-	for _, text := range t.mailbox.read() {
+	for _, text := range t.steers.read() {
 		t.agent.history.add(t.ConversationID, Entry{Role: "user", Text: text})
 		t.run.steering = append(t.run.steering, text)
 	}
@@ -145,9 +145,9 @@ func (t *Turn) readSteering() {
 
 // Steered reports how many live inputs the turn has been sent, applied or not.
 func (t *Turn) Steered() int {
-	t.mailbox.mu.Lock()
-	defer t.mailbox.mu.Unlock()
-	return len(t.mailbox.inputs)
+	t.steers.mu.Lock()
+	defer t.steers.mu.Unlock()
+	return len(t.steers.inputs)
 }
 
 func (a *Agent) postLiveInput(w http.ResponseWriter, r *http.Request) error {

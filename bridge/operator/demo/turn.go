@@ -28,11 +28,11 @@ type Turn struct {
 	// CostUnknown makes usage_update give a null cumulativeUsd, and knownCostUsd beside it.
 	CostUnknown bool
 
-	agent   *Agent
-	runID   string
-	ctx     context.Context
-	abort   context.CancelCauseFunc
-	mailbox mailbox
+	agent  *Agent
+	runID  string
+	ctx    context.Context
+	abort  context.CancelCauseFunc
+	steers steerQueue
 
 	writing sync.Mutex // live input writes its events from its own request
 	w       http.ResponseWriter
@@ -143,7 +143,7 @@ func (t *Turn) play() {
 	default:
 		t.agent.history.add(t.ConversationID, Entry{Role: "user", Text: t.Text})
 		if script == nil || !script(t) {
-			t.mailbox.patient = t.agent.options.WarmUp == 0 // or a test could not tell whether its input was early
+			t.steers.patient = t.agent.options.WarmUp == 0 // or a test could not tell whether its input was early
 			improvise(t)
 		}
 	}
@@ -154,10 +154,10 @@ func (t *Turn) conclude() {
 	switch {
 	case t.ended:
 	case t.cancelled():
-		t.mailbox.close(object{"status": "discarded", "reason": "cancelled"})
+		t.steers.close(object{"status": "discarded", "reason": "cancelled"})
 		t.Raw(`{"kind":"error","message":"Cancelled during active turn.","cancelled":true}` + "\n")
 	default:
-		t.mailbox.close(object{"status": "uncertain", "reason": "delivery_uncertain"})
+		t.steers.close(object{"status": "uncertain", "reason": "delivery_uncertain"})
 	}
 }
 
