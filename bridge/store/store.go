@@ -157,9 +157,10 @@ func (s *Store) connect() (err error) {
 	if err := s.conn.QueryRowContext(ctx, "PRAGMA locking_mode = exclusive; PRAGMA user_version").Scan(&found); err != nil {
 		return err
 	}
-	// Checkpoints are ours to time: see checkpointLocked.
+	// Checkpoints are ours to time: see checkpointLocked. The cache is small, as its memory is never given back,
+	// and the kernel caches the same pages.
 	script := `PRAGMA journal_mode = wal; PRAGMA synchronous = normal; PRAGMA wal_autocheckpoint = 0;
-		PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = on; PRAGMA temp_store = memory;`
+		PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = on; PRAGMA temp_store = memory; PRAGMA cache_size = -512;`
 	switch {
 	case found > format:
 		return fmt.Errorf("it has format %d, from a newer ttygate, and this one reads format %d: upgrade ttygate", found, format)
