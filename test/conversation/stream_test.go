@@ -68,6 +68,8 @@ func TestLateViewerStartsAtTheRunningTurn(t *testing.T) {
 	wantRising(t, frames, frames[0].Seq)
 	want(t, "the first frame", frames[0].Type+" "+frames[0].Text, "input hold")
 	want(t, "text", frames.Of("delta").Text(), "Wait. Released.")
+	owner.ends("ok", "Released.")
+	owner.Close() // or the result may still be owed to the next socket
 
 	idle := c.full()
 	want(t, "running", idle.Hello.Get("running"), false)
