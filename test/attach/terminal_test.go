@@ -85,6 +85,7 @@ func TestConversationOnATerminal(t *testing.T) {
 	term.await("> neither\nYou chose: neither.")
 
 	term.keys("slow", "Enter")
+	term.await("I will count") // until then the hint may be the last turn's
 	term.await("Enter steers")
 	term.keys("be brief", "Enter")
 	term.await("» be brief")

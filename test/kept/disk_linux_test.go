@@ -194,10 +194,10 @@ func TestFailingDiskLosesOnlyWhatMemoryCannotHold(t *testing.T) {
 	socket.Close()
 	r.inOrder(live, 1)
 	r.equal("the long turn", live.Last().Reply, "done")
+	lost := int(r.Metric("ttygate_frames_lost_total")) // before the next turn, whose middle may be lost too
 	r.leave(r.Target(plain("short")))
 	r.resume()
 	r.awaitMetric("ttygate_running_turns", 0)
-	lost := int(r.Metric("ttygate_frames_lost_total"))
 	r.equal("errors are counted", r.Metric("ttygate_store_errors_total") > 0, true)
 	r.mentions(r.Logs(), "cannot write to the store", "frames are lost")
 
