@@ -165,6 +165,7 @@ func TestUnreadSteeringAndStop(t *testing.T) {
 	term.await("! the turn ended before the agent read: faster\n✗ error_provider")
 
 	term.keys("slow", "Enter")
+	term.await("I will count")
 	term.await("Enter steers")
 	term.keys("/stop", "Enter")
 	term.await("■ Cancelled.\n\n● Stopped 1 turn.")
