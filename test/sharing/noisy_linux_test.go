@@ -26,12 +26,13 @@ func unlessOverShare(err error) error {
 
 // sendMany sends frames on one socket as fast as it can, and returns when the gateway has handled all of them.
 func sendMany(r *rig, ticket string, times int, frames ...string) {
+	const ahead = 20 // their answers fit in the 32 KiB that may wait for one socket
 	socket := harness.Open(r.t, r.as(ticket, "stream=full"))
 	for i := range times {
 		for _, frame := range frames {
 			socket.Send(frame)
 		}
-		if i%50 == 49 || i == times-1 {
+		if i%ahead == ahead-1 || i == times-1 {
 			socket.Send(`{"type":"auth","token":"` + ticket + `"}`)
 			socket.Until("auth")
 		}
