@@ -212,15 +212,20 @@ func (c *chat) wantPlayed(want ...string) {
 	}
 }
 
-// audit waits for the audit line of the first turn to end.
-func (c *chat) audit() object {
+// audit waits for the audit line of the first turn that ran. The next turn's line can come before it.
+func (c *chat) audit() (ended object) {
 	c.t.Helper()
-	var lines []object
+	lines := func(message string) []object {
+		return slices.DeleteFunc(c.gateway.LogLines(message), func(line object) bool { return line["conversation"] != c.id })
+	}
 	harness.Eventually(c.t, "the turn's audit line", func() bool {
-		lines = slices.DeleteFunc(c.gateway.LogLines("turn ended"), func(line object) bool { return line["conversation"] != c.id })
-		return len(lines) > 0
+		started := lines("turn started")
+		return len(started) > 0 && slices.ContainsFunc(lines("turn ended"), func(line object) bool {
+			ended = line
+			return line["turn"] == started[0]["turn"]
+		})
 	})
-	return lines[0]
+	return ended
 }
 
 func (c *chat) target(query ...string) harness.Target {
