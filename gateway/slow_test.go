@@ -128,7 +128,12 @@ func TestAClosedSocketKeepsItsQueueOnlyForAWhile(t *testing.T) {
 		t.Skip("only Linux says what is queued")
 	}
 	g := startGateway(t, streaming(1<<20, 1<<20, 1<<20, 1<<20, 1<<20), auth.Config{})
-	client := g.dialRaw(t, "stream=full", bearer, input)
+	client := g.dialRaw(t, "stream=full", bearer, nil)
+	// Left to itself, the client's kernel may grow its buffer and take the rest after the close.
+	if err := client.Conn.(*tls.Conn).NetConn().(*net.TCPConn).SetReadBuffer(16 << 10); err != nil {
+		t.Fatal(err)
+	}
+	client.send(input)
 	w := g.onlySocket(t).wire
 	harness.Eventually(t, "the socket has stalled", func() bool { return w.isStalled() && g.config.Hub.Idle(t.Context()) == nil && w.isStalled() })
 	if w.Close(); w.Queued() > 256<<10 || g.budget.queues.Used() == 0 || g.budget.connections.Used() != 1 {
